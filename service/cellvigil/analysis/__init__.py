@@ -1,0 +1,1 @@
+"""Frame -> results. Pure: no sockets, files or clocks."""

@@ -1,0 +1,1 @@
+"""The chain kernel and the conditional random fields built on it."""

@@ -1,0 +1,1 @@
+"""Candidate filters and their validation."""

@@ -1,0 +1,1 @@
+"""Camera pixels -> images that are comparable across microscopes and over time."""

@@ -1,0 +1,179 @@
+"""Labelled movies at the model's scale, from files or from the simulator."""
+
+import csv
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import cv2
+import numpy as np
+from natsort import natsorted
+
+from cellvigil.analysis.imaging.flatfield import MODEL_PIXEL_UM, flatten, resample
+from cellvigil.arrays import Bools, Floats, Image, Ints
+from cellvigil.simulation.culture import Phase
+from cellvigil.simulation.scenes import Scene
+
+UNKNOWN = np.nan
+
+
+@dataclass
+class LabelledFrame:
+    contrast: Floats  # (height, width), flattened
+    foreground: Bools | None
+    labelled: Bools  # where a cell without a dot is known to be absent
+    tracks: Ints  # (n,)
+    centres: Floats  # (n, 2) x, y in px
+    radii: Floats  # (n,) px
+    rounded: Floats  # (n,) 1, 0 or UNKNOWN
+    dead: Floats  # likewise
+
+
+@dataclass
+class LabelledMovie:
+    """Consecutive frames. A still is a movie of one frame."""
+
+    frames: list[LabelledFrame]
+    interval_s: float
+    parents: dict[int, int] = field(default_factory=dict)
+
+    @cached_property
+    def spans(self) -> dict[int, tuple[int, int]]:
+        """The first and the last frame of each track."""
+        spans: dict[int, tuple[int, int]] = {}
+        for index, frame in enumerate(self.frames):
+            for track in frame.tracks.tolist():
+                spans[track] = (spans.get(track, (index, index))[0], index)
+        return spans
+
+    @cached_property
+    def daughters(self) -> dict[int, list[int]]:
+        """Of each mother whose division is in the movie."""
+        children = defaultdict(list)
+        for track, parent in self.parents.items():
+            if track in self.spans and parent in self.spans:
+                children[parent].append(track)
+        return {mother: tracks for mother, tracks in children.items() if len(tracks) > 1}
+
+    def centre(self, track: int, index: int) -> Floats | None:
+        frame = self.frames[index]
+        rows = np.flatnonzero(frame.tracks == track)
+        return frame.centres[rows[0]] if len(rows) else None
+
+    @cached_property
+    def unexplained_starts(self) -> Floats:
+        """(n, 3) frame, x, y of tracks that begin without a division. Many are divisions that nobody linked."""
+        starts = [
+            (first, *self.frames[first].centres[self.frames[first].tracks == track][0])
+            for track, (first, _) in self.spans.items()
+            if first > 0 and self.parents.get(track) not in self.daughters
+        ]
+        return np.array(starts).reshape(-1, 3)
+
+
+def film(scene: Scene, frames: int, interval_s: float) -> LabelledMovie:
+    """Let a simulated culture grow, and keep what is true of it."""
+    taken = []
+    for _ in range(frames):
+        scene.culture.advance(interval_s)
+        image, owners = scene.snap()
+        contrast = flatten(resample(image, scene.optics.pixel_size_um))
+        cells, line = scene.culture.cells, scene.culture.line
+        roundness = np.array([cell.roundness for cell in cells])
+        taken.append(
+            LabelledFrame(
+                contrast.astype(np.float16),
+                _resize_mask(owners > 0, contrast.shape),
+                np.broadcast_to(True, contrast.shape),
+                np.array([cell.track for cell in cells], int),
+                np.array([cell.position for cell in cells]).reshape(-1, 2) / MODEL_PIXEL_UM - 0.5,
+                np.array([cell.radius(line) for cell in cells]) / MODEL_PIXEL_UM,
+                np.where(roundness > 0.75, 1, np.where(roundness < 0.55, 0, UNKNOWN)),
+                np.array([cell.phase is Phase.DEAD for cell in cells], float),
+            )
+        )
+    parents = {track: parent for track, parent in scene.culture.parents.items() if parent is not None}
+    return LabelledMovie(taken, interval_s, parents)
+
+
+def read_labelled_set(folder: Path, masks: str, parts: Iterable[range]) -> list[LabelledMovie]:
+    """One movie for each range of frames of a healthy, labelled set: see models/adherent/README.md for its files."""
+    about = json.loads((folder / "dataset.json").read_text(encoding="utf-8"))
+    images, mask_files = (natsorted((folder / name).iterdir()) for name in ("frames", masks))
+    dots = np.array([[float(row[key]) for key in ("frame", "track", "x", "y")] for row in _rows(folder / "cells.csv")])
+    tracked = (folder / "tracks.csv").exists()
+    parents = {int(r["track"]): int(r["parent"]) for r in _rows(folder / "tracks.csv") if r["parent"]} if tracked else {}
+    movies = []
+    for part in parts:
+        frames = [
+            _read_frame(images[i], mask_files[i], dots[dots[:, 0] == i, 1:], about["pixel_size_um"], about["border_px"])
+            for i in part
+        ]
+        movies.append(LabelledMovie(frames, about["interval_s"] or 600.0, parents))
+        _label_rounding(movies[-1])
+    return movies
+
+
+def _rows(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def _resize_mask(mask: Bools, shape: tuple[int, ...]) -> Bools:
+    return cv2.resize(mask.astype(np.float32), shape[::-1], interpolation=cv2.INTER_AREA) > 0.5
+
+
+def _read_image(path: Path) -> Image:
+    return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_ANYDEPTH))
+
+
+def _read_frame(image: Path, mask: Path, dots: Floats, pixel_size_um: float, border_px: int) -> LabelledFrame:
+    contrast, regions = flatten(resample(_read_image(image), pixel_size_um)), _read_image(mask)
+    scale = pixel_size_um / MODEL_PIXEL_UM
+    columns, rows = np.rint(dots[:, 1:]).astype(int).T
+    region, areas = regions[rows, columns], np.bincount(regions.ravel())
+    area = np.where(region > 0, areas[region], np.median(areas[np.unique(regions)[1:]]))
+    foreground = _resize_mask(regions > 0, contrast.shape)
+    near_cells = cv2.dilate(foreground.astype(np.uint8), np.ones((5, 5), np.uint8)) > 0
+    # Cells at the edge, and bright balls that are rounded cells or corpses, are often left unmarked.
+    border = round(border_px * scale)
+    inside = np.zeros_like(foreground)
+    inside[border:-border, border:-border] = True
+    balls = cv2.erode(((contrast > 0.5) & ~near_cells).astype(np.uint8), np.ones((4, 4), np.uint8))
+    labelled = near_cells | inside & (cv2.dilate(balls, np.ones((15, 15), np.uint8)) == 0)
+    # A long cell is neither rounded nor dead. Of the others, the labels do not say.
+    long = np.where((region > 0) & (_elongations(regions)[region] > 1.8), 0, UNKNOWN)
+    centres = (dots[:, 1:] + 0.5) * scale - 0.5
+    radii = np.sqrt(area / np.pi) * scale
+    tracks = dots[:, 0].astype(int)
+    return LabelledFrame(contrast.astype(np.float16), foreground, labelled, tracks, centres, radii, long, long.copy())
+
+
+def _elongations(regions: Ints) -> Floats:
+    """Long over short axis of each numbered region."""
+    y, x = np.nonzero(regions)
+    region = regions[y, x]
+    count = np.maximum(np.bincount(region), 1)
+    mx, my, xx, yy, xy = (np.bincount(region, term) / count for term in (x, y, x * x, y * y, x * y))
+    xx, yy, xy = xx - mx * mx, yy - my * my, xy - mx * my
+    mean, half_difference = (xx + yy) / 2 + 0.1, np.hypot((xx - yy) / 2, xy)
+    elongation: Floats = np.sqrt((mean + half_difference) / (mean - half_difference))
+    return elongation
+
+
+def _label_rounding(movie: LabelledMovie) -> None:
+    """A mother is round half an hour before her division. A cell that is later seen long or dividing is alive."""
+    alive = set(movie.daughters)
+    for index in reversed(range(len(movie.frames))):
+        frame = movie.frames[index]
+        for row, track in enumerate(frame.tracks.tolist()):
+            if frame.dead[row] == 0:
+                alive.add(track)
+            if track in alive:
+                frame.dead[row] = 0
+            until_last_s = (movie.spans[track][1] - index) * movie.interval_s
+            if track in movie.daughters and 900 < until_last_s < 2100 and frame.rounded[row] != 0:
+                frame.rounded[row] = 1

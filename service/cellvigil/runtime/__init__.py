@@ -1,0 +1,1 @@
+"""Scheduler, workers, journal, sockets and metrics."""

@@ -1,0 +1,1 @@
+"""Virtual cultures and the virtual microscope."""

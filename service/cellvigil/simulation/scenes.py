@@ -1,0 +1,84 @@
+"""A culture under a microscope, and random ones that span what laboratories have."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from cellvigil.arrays import Image, Ints
+from cellvigil.simulation.culture import HOUR, MINUTE, CellLine, Culture
+from cellvigil.simulation.optics import Optics, PhaseContrast
+from cellvigil.simulation.specimen import Material, lay_out
+
+
+class Scene:
+    def __init__(self, culture: Culture, material: Material, optics: Optics, seed: int) -> None:
+        self.culture, self.material, self.optics = culture, material, optics
+        width, height = np.rint(culture.size / optics.pixel_size_um).astype(int)
+        self._microscope = PhaseContrast(optics, (height, width), seed)
+
+    def snap(self) -> tuple[Image, Ints]:
+        """The camera's image, and the track that covers each of its pixels."""
+        specimen = lay_out(self.culture, self.material, self.optics.pixel_size_um)
+        return self._microscope.expose(specimen), specimen.tracks
+
+
+def plain_scene(shape: tuple[int, int], cells: int, seed: int) -> Scene:
+    """Fibroblast-like cells under a 5x objective, in an image of `shape` (rows, columns)."""
+    optics = Optics()
+    size = (shape[1] * optics.pixel_size_um, shape[0] * optics.pixel_size_um)
+    return Scene(Culture(CellLine(), size, cells, seed), Material(), optics, seed)
+
+
+def random_scene(side_um: float, cycle: float, seed: int) -> Scene:
+    """Cells, optics and a death rate drawn at random, after the culture has settled."""
+    rng = np.random.default_rng(seed)
+
+    def between(low: float, high: float) -> float:
+        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    epithelial = rng.random() < 0.45
+    round_radius = between(7.5, 12) if epithelial else between(6.5, 11)
+    line = CellLine(
+        round_radius=round_radius,
+        spread_radius=round_radius * (between(1.3, 2) if epithelial else between(1.3, 2.4)),
+        elongation=between(1.1, 1.9) if epithelial else between(1.6, 5),
+        branching=between(0.05, 0.4) if epithelial else between(0.3, 1.3),
+        packing=rng.uniform(0.65, 0.85) if epithelial else rng.uniform(0.7, 1),
+        speed=(between(0.03, 0.2) if epithelial else between(0.1, 0.7)) / MINUTE,
+        cycle=cycle,
+        mitosis=between(25, 70) * MINUTE,
+        respreading=between(25, 90) * MINUTE,
+        arrest=float(rng.choice([0, 0.1, 0.9], p=[0.5, 0.3, 0.2])),
+    )
+    material = Material(
+        spread_phase=between(0.3, 1.1),
+        round_phase=between(2, 5),
+        dome=rng.uniform(0.1, 0.6) if epithelial else rng.uniform(0.3, 1),
+        nucleus=between(0.04, 0.25),
+        granules=between(0.03, 0.15),
+        round_opacity=rng.uniform(-0.6, 0.2),
+        corpse_opacity=rng.uniform(-0.5, 0.6),
+        blebs=between(0.5, 1.2),
+    )
+    optics = Optics(
+        pixel_size_um=rng.uniform(0.9, 1.6),
+        ring_shift=rng.uniform(1.1, 1.8) * (-1 if rng.random() < 0.15 else 1),
+        ring_transmission=rng.uniform(0.45, 0.9),
+        halo_um=between(3, 14),
+        blur_um=between(0.5, 1.6),
+        glare=between(0.15, 3),
+        vignetting=rng.uniform(0, 0.4),
+        noise=between(0.004, 0.025),
+        debris_per_mm2=between(20, 600),
+        background_counts=between(700, 2200),
+    )
+    if rng.random() < 0.3:  # a high aperture: little halo, and rounded cells dark with a thin bright rim
+        optics = replace(optics, halo_um=between(1.2, 2.8), blur_um=between(0.4, 0.8), glare=between(0.2, 1.5))
+        material = replace(material, round_phase=between(1.5, 4), round_opacity=rng.uniform(0, 0.2))
+        material = replace(material, corpse_opacity=rng.uniform(0, 0.4))
+    cover = rng.uniform(0.25, 1.1) if epithelial else between(0.05, 0.6)
+    count = int(cover * side_um**2 / (np.pi * line.spread_radius**2))
+    culture = Culture(line, (side_um, side_um), count, seed)
+    culture.death_rate = float(rng.choice([0.003, 0.03, 0.15], p=[0.35, 0.35, 0.3])) / HOUR
+    culture.advance(2 * HOUR)
+    return Scene(culture, material, optics, seed)

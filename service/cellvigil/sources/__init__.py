@@ -1,0 +1,1 @@
+"""Microscope or files -> frames."""
