@@ -105,7 +105,9 @@ def read_labelled_set(folder: Path, masks: str, parts: Iterable[range]) -> list[
     images, mask_files = (natsorted((folder / name).iterdir()) for name in ("frames", masks))
     dots = np.array([[float(row[key]) for key in ("frame", "track", "x", "y")] for row in _rows(folder / "cells.csv")])
     tracked = (folder / "tracks.csv").exists()
-    parents = {int(r["track"]): int(r["parent"]) for r in _rows(folder / "tracks.csv") if r["parent"]} if tracked else {}
+    parents = (
+        {int(r["track"]): int(r["parent"]) for r in _rows(folder / "tracks.csv") if r["parent"]} if tracked else {}
+    )
     movies = []
     for part in parts:
         frames = [

@@ -1,0 +1,5 @@
+"""`python -m cellvigil`."""
+
+from cellvigil.cli.main import main
+
+raise SystemExit(main())

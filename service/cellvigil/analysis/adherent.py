@@ -1,0 +1,230 @@
+"""The `adherent` profile: detect cells, score candidates, link, label states.
+
+A frame passes three fronts. At the newest it gets cells, provisional links and candidates. A division lag
+behind, its candidates are validated and its links are made again, for good. A death lag behind, its states settle.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from msgspec import Struct, field
+from scipy.special import expit, logit
+
+from cellvigil.analysis import reports
+from cellvigil.analysis.crf.states import DEAD, ROUNDED, SPREAD, UNSEEN, state_features, state_probabilities
+from cellvigil.analysis.detection.heads import FRAMES_IN
+from cellvigil.analysis.detection.network import CLEAR, Detector
+from cellvigil.analysis.detection.regions import trace_outlines
+from cellvigil.analysis.events.cascade import Births, find_births
+from cellvigil.analysis.events.fates import Fates, Settled
+from cellvigil.analysis.events.windows import STEPS_BEFORE, validate
+from cellvigil.analysis.imaging.flatfield import flatten, quantise, resample
+from cellvigil.analysis.imaging.quality import Quality
+from cellvigil.analysis.observation import Observation, Sight, View, follow_ahead, observe, take
+from cellvigil.analysis.timing import Timing
+from cellvigil.analysis.tracking.lineage import NO_TRACK, Lineage, rows_of
+from cellvigil.analysis.tracking.packing import NOBODY
+from cellvigil.arrays import Bools, Floats, Image, Ints
+from cellvigil.frames import Exposure
+from cellvigil.messages import Death, FrameReport, Message, Mitosis
+from cellvigil.model import Method
+
+_ROUNDS_UP, _SPREADS_OUT = 0.7, 0.3  # P(rounded); the gap between them keeps one cell from being announced again
+_PROBATION_STEPS, _PROBATION_SCORE = 3, 0.36  # a new track's first frames must average this, unseen ones as 0
+
+
+class Recent(Struct):
+    """An observation, and what was said of it provisionally."""
+
+    seen: Observation
+    births: Births
+    issued: Ints  # of each cell: the id first given to it in this frame, or NO_TRACK
+    is_round: Bools
+    rounding: Ints  # the cells announced as rounding up
+
+
+class Rounding(Struct, frozen=True):
+    """An announced candidate that waits for its track's state."""
+
+    frame: int
+    row: int
+    track: int
+    point: Floats
+
+
+class FieldState(Struct):
+    timing: Timing
+    quality: Quality = field(default_factory=Quality)
+    images: list[Image] = []
+    recent: list[Recent] = []
+    linked: int = 0  # how many of `recent` have final links; they stay for the candidates' windows
+    lineage: Lineage = field(default_factory=Lineage)
+    fates: Fates = field(default_factory=Fates)
+    roundings: list[Rounding] = []
+    newest_frame: int = -1
+
+
+class Adherent:
+    """Holds the model and nothing of any field. `step` and `flush` change only the state that they are given."""
+
+    def __init__(self, method: Method) -> None:
+        self._detector, self._weights = Detector(method.model.network), method.model.weights
+        self._lags, self._outlines = (method.division_lag_s, method.death_lag_s), method.outlines
+
+    def start(self, interval_s: float) -> FieldState:
+        return FieldState(Timing.of(interval_s, *self._lags))
+
+    def step(self, state: FieldState, exposure: Exposure, lap: Callable[[str], None] = lambda _: None) -> list[Message]:
+        """Analyse a field's next frame. `lap` is called with the name of each stage as it ends."""
+        stamp, timing = exposure.stamp, state.timing
+        if reason := state.quality.objection(exposure.image):
+            return [FrameReport(**stamp.header(), status="rejected", reason=reason)]
+        image = quantise(flatten(resample(exposure.image, exposure.pixel_size_um)))
+        view = View.of(stamp, image, exposure.image)
+        lap("imaging")
+        before = state.recent[-1].seen if state.recent else None
+        sight = observe(self._detector, image, view, before, state.images, timing.interval_s, lap)
+        state.images, state.newest_frame = sight.images[: FRAMES_IN - 1], stamp.frame
+        messages = self._announce(state, sight)
+        lap("candidates")
+        messages += self._link(state, stamp.frame - timing.division_lag)
+        lap("lineage")
+        messages += self._label(state, stamp.frame - timing.death_lag)
+        messages[:0] = self._provisional(state, sight)
+        lap("states")
+        return messages
+
+    def flush(self, state: FieldState) -> list[Message]:
+        """Decide all that is open with the frames that there are."""
+        return self._link(state, np.inf) + self._label(state, np.inf)
+
+    def _announce(self, state: FieldState, sight: Sight) -> list[Message]:
+        seen, weights = sight.observation, self._weights
+        rounded = self._states_at_a_glance(seen)[:, ROUNDED]
+        if state.recent:
+            births = find_births(state.recent[-1].seen, sight, weights.basic_filter, weights.patch_filter)
+            was_round = take(state.recent[-1].is_round, seen.back, True)
+        else:
+            births, was_round = Births(np.empty((0, 3), int), np.empty(0)), np.ones(len(rounded), bool)
+        is_round = rounded > np.where(was_round, _SPREADS_OUT, _ROUNDS_UP)
+        rounding = np.flatnonzero(is_round & ~was_round)
+        state.recent.append(Recent(seen, births, np.full(len(rounded), NO_TRACK), is_round, rounding))
+        return [
+            reports.candidate(
+                seen.view, "rounding", row, seen.cells.centres[row], "announced", rounded[row], seen.frame
+            )
+            for row in rounding.tolist()
+        ] + [
+            reports.candidate(seen.view, "birth", row, place, "announced", expit(births.scores[row]), seen.frame)
+            for row, place in enumerate(births.places(seen))
+        ]
+
+    def _provisional(self, state: FieldState, sight: Sight) -> list[Message]:
+        """The final ids, carried to the newest frame along the provisional links."""
+        ids = state.lineage.track_of
+        for recent in state.recent[state.linked :]:
+            ids = take(ids, recent.seen.back, NO_TRACK)
+            ids = np.where(ids == NO_TRACK, recent.issued, ids)
+        seen, cells = sight.observation, sight.observation.cells
+        new = (ids == NO_TRACK) & (cells.scores >= CLEAR)
+        ids[new] = state.recent[-1].issued[new] = state.lineage.new_ids(int(new.sum()))
+        shown = np.flatnonzero(ids != NO_TRACK)
+        states = self._states_at_a_glance(seen).argmax(axis=1)
+        states = np.where(np.isin(ids, list(state.fates.dead_from)), DEAD, states)[shown]
+        outlines = None
+        if self._outlines:
+            polygons = trace_outlines(sight.regions, len(cells))
+            outlines = [list(map(tuple, seen.view.pixels(polygons[row] + seen.view.origin).tolist())) for row in shown]
+        spread, rounded, dead = np.bincount(states, minlength=3).tolist()
+        confluence = round(float(cells.areas.sum() / seen.view.size.prod()), 4)
+        header = seen.view.stamp.header()
+        return [
+            FrameReport(
+                **header, status="analysed", live=spread + rounded, dead=dead, rounded=rounded, confluence=confluence
+            ),
+            reports.tracks(
+                seen.view, ids[shown], cells.centres[shown], cells.areas[shown], states, final=False, outlines=outlines
+            ),
+        ]
+
+    def _states_at_a_glance(self, seen: Observation) -> Floats:
+        """P(state) (n, 3) from this frame alone."""
+        count, features = len(seen.cells), state_features(seen.cells)[:, None].astype(float)
+        anything, unseen = np.ones((count, 1, 3), bool), np.full(count, UNSEEN)
+        return state_probabilities(self._weights.states, features, np.ones(count, int), anything, unseen, 600.0)[:, 0]
+
+    def _link(self, state: FieldState, through_frame: float) -> list[Message]:
+        messages: list[Message] = []
+        while state.linked < len(state.recent) and state.recent[state.linked].seen.frame <= through_frame:
+            messages += self._link_next(state)
+            state.linked += 1
+        spare = max(0, state.linked - STEPS_BEFORE * state.timing.stride)
+        state.recent, state.linked = state.recent[spare:], state.linked - spare
+        return messages
+
+    def _link_next(self, state: FieldState) -> list[Message]:
+        at, lineage, newest = state.linked, state.lineage, state.newest_frame
+        now, observations = state.recent[at], [recent.seen for recent in state.recent]
+        seen, births = now.seen, now.births
+        belief = validate(self._weights.births, observations, [r.births for r in state.recent], at, state.timing)
+        valid = np.flatnonzero(belief >= 0.5)
+        starters = np.where(_lasts(observations[at:], state.timing), np.where(now.issued, now.issued, NOBODY), NO_TRACK)
+        odds = logit(np.minimum(belief[valid], 0.9999))
+        advance = lineage.advance(seen, starters, births.cells[valid], odds, state.timing, state.fates.dead_from)
+        state.fates.add(seen, lineage, advance)
+        state.roundings += [
+            Rounding(seen.frame, row, int(lineage.track_of[row]), seen.cells.centres[row])
+            for row in now.rounding.tolist()
+        ]
+
+        messages: list[Message] = []
+        mothers = dict(zip(valid.tolist(), advance.mothers.tolist(), strict=True))
+        for row, place in enumerate(births.places(seen)):
+            mother = mothers.get(row, NO_TRACK)
+            status: reports.Status = "retracted" if mother == NO_TRACK else "confirmed"
+            messages.append(verdict := reports.candidate(seen.view, "birth", row, place, status, belief[row], newest))
+            if mother != NO_TRACK:
+                first, second = lineage.track_of[births.cells[row, 1:]].tolist()
+                where = seen.view.locate(place, belief[row], newest)
+                messages.append(Mitosis(**where, track=mother, daughters=(first, second), candidate=verdict.id))
+        return messages
+
+    def _label(self, state: FieldState, through_frame: float) -> list[Message]:
+        ahead = [recent.seen for recent in state.recent[state.linked - 1 :]]
+        crf, interval_s = self._weights.states, state.timing.interval_s
+        deaths, settled = state.fates.settle(crf, ahead, state.lineage.track_of, through_frame, interval_s)
+        messages: list[Message] = [
+            Death(
+                **d.rows.view.locate(d.rows.centres[d.row], d.probability, state.newest_frame),
+                track=int(d.rows.tracks[d.row]),
+            )
+            for d in deaths
+        ]
+        for frame in settled:
+            rows, order = frame.rows, np.argsort(frame.rows.tracks)
+            columns = (column[order] for column in (rows.tracks, rows.centres, rows.areas, frame.states))
+            messages += _judge_roundings(state, frame)
+            messages.append(reports.tracks(rows.view, *columns, final=True, left=rows.left, lost=rows.lost))
+        return messages
+
+
+def _lasts(observations: list[Observation], timing: Timing) -> Bools:
+    """Which cells of the first observation stay in sight long and clearly enough to start a track."""
+    steps = _PROBATION_STEPS * timing.stride if timing.interval_s <= 1800 else 1  # links are less sure than cells then
+    paths = follow_ahead(observations[:steps], np.arange(len(observations[0].cells)))
+    scores = [take(seen.cells.scores, path) for seen, path in zip(observations, paths, strict=False)]
+    lasts: Bools = np.mean(scores, axis=0) >= _PROBATION_SCORE
+    return lasts
+
+
+def _judge_roundings(state: FieldState, settled: Settled) -> list[Message]:
+    view, messages = settled.rows.view, list[Message]()
+    while state.roundings and state.roundings[0].frame == view.stamp.frame:
+        rounding = state.roundings.pop(0)
+        row = rows_of(settled.rows.tracks, np.array([rounding.track]))
+        status: reports.Status = "retracted" if take(settled.states, row, SPREAD)[0] == SPREAD else "confirmed"
+        belief = 1 - take(settled.probabilities[:, SPREAD], row, 1)[0]
+        messages.append(
+            reports.candidate(view, "rounding", rounding.row, rounding.point, status, belief, state.newest_frame)
+        )
+    return messages

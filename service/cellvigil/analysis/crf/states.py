@@ -1,0 +1,61 @@
+"""The CRF along a track: spread, rounded or dead in each frame. Nothing follows death but death."""
+
+import numpy as np
+
+from cellvigil.analysis.crf.chain import IMPOSSIBLE, forward_backward
+from cellvigil.analysis.detection.cells import Cells
+from cellvigil.analysis.detection.heads import Trait
+from cellvigil.arrays import Bools, Floats, Ints
+from cellvigil.model import StateCrf
+
+SPREAD, ROUNDED, DEAD = range(3)
+UNSEEN = -1  # the state before a track's first frame
+FEATURES = 3
+_REFERENCE_S = 600.0
+
+
+def state_features(cells: Cells) -> Floats:
+    """(n, FEATURES). The logits are capped, so that no single frame can decide a death."""
+    logits = np.clip(cells.traits[:, [Trait.ROUNDED, Trait.DEAD]], -4, 4)
+    return np.column_stack([np.ones(len(cells), np.float32), logits])
+
+
+def state_probabilities(
+    crf: StateCrf, features: Floats, lengths: Ints, allowed: Bools, before: Ints, interval_s: float
+) -> Floats:
+    """P(state) (N, T, 3) along N tracks, given each one's state `before` and the states `allowed` (N, T, 3).
+
+    `features` is (N, T, FEATURES), and zero where a cell was not seen.
+    """
+    unary, pairwise = _potentials(crf, features, before, interval_s)
+    return forward_backward(np.where(allowed, unary, IMPOSSIBLE), pairwise, lengths, False)[1]
+
+
+def loss_and_gradient(
+    crf: StateCrf, features: Floats, lengths: Ints, allowed: Bools, interval_s: float
+) -> tuple[float, StateCrf]:
+    """−Σ log P(every state is an allowed one) and its gradient. Labels may thus be partial, such as "not dead"."""
+    unary, pairwise = _potentials(crf, features, np.full(len(features), UNSEEN), interval_s)
+    free = forward_backward(unary, pairwise, lengths, True)
+    labelled = forward_backward(np.where(allowed, unary, IMPOSSIBLE), pairwise, lengths, True)
+    loss, marginals, pairs = (a - b for a, b in zip(free, labelled, strict=True))
+    emission = _independence(interval_s) * np.tensordot(marginals, features, ((0, 1), (0, 1)))
+    transition = np.multiply.outer(_pace(interval_s), pairs.sum(axis=(0, 1)))
+    return float(loss.sum()), StateCrf(emission, marginals[:, 0].sum(axis=0), transition)
+
+
+def _independence(interval_s: float) -> float:
+    """Frames taken close together repeat each other's mistakes, so each counts for less."""
+    return min(1.0, interval_s / _REFERENCE_S)
+
+
+def _pace(interval_s: float) -> Floats:
+    return np.array([1.0, np.log(np.clip(interval_s, 60, 7200) / _REFERENCE_S)])
+
+
+def _potentials(crf: StateCrf, features: Floats, before: Ints, interval_s: float) -> tuple[Floats, Floats]:
+    transition = np.tensordot(_pace(interval_s), crf.transition, 1)
+    transition[DEAD, :DEAD] = IMPOSSIBLE
+    unary = _independence(interval_s) * (features @ crf.emission.T)
+    unary[:, 0] += np.vstack([transition, crf.initial])[before]  # UNSEEN picks the last row
+    return unary, np.tile(transition, (features.shape[1] - 1, 1, 1))

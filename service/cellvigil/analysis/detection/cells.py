@@ -1,0 +1,33 @@
+"""The cells that were found in one frame."""
+
+import numpy as np
+from msgspec import Struct
+from scipy.spatial import KDTree
+
+from cellvigil.arrays import Floats, Ints
+
+
+class Cells(Struct, frozen=True):
+    """One row per cell. Lengths are pixels at the model's scale."""
+
+    centres: Floats  # (n, 2) x, y
+    scores: Floats  # the height of the network's peak, 0 to 1
+    areas: Floats
+    elongations: Floats  # long over short axis
+    motion: Floats  # (n, 2) towards where the network thinks that the cell, or its mother, was a frame ago
+    traits: Floats  # (n, len(Trait)) logits
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @property
+    def radii(self) -> Floats:
+        radii: Floats = np.sqrt(self.areas / np.pi)
+        return radii
+
+
+def pairs_within(first: Floats, second: Floats, reach: float) -> tuple[Ints, Ints, Floats]:
+    """The rows of all pairs of points at most `reach` apart, in order, and their distances."""
+    pairs = KDTree(first).sparse_distance_matrix(KDTree(second), reach, output_type="ndarray")
+    order = np.lexsort((pairs["j"], pairs["i"]))
+    return pairs["i"][order], pairs["j"][order], pairs["v"][order]

@@ -1,0 +1,136 @@
+"""Labels each final track with its states. A death is a track's first `dead` state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import Struct
+
+from cellvigil.analysis.crf.states import DEAD, FEATURES, UNSEEN, state_features, state_probabilities
+from cellvigil.analysis.observation import Observation, View, follow_ahead, take
+from cellvigil.analysis.tracking.lineage import NO_TRACK, Advance, Lineage, rows_of
+from cellvigil.analysis.tracking.packing import NOBODY
+from cellvigil.arrays import Floats, Ints
+from cellvigil.model import StateCrf
+
+_BEYOND_DOUBT = 0.99  # a death this likely is reported as soon as its track is final, without the full death lag
+
+
+class Rows(Struct):
+    """The tracked cells of a frame whose links are final and whose states are not."""
+
+    view: View
+    tracks: Ints
+    centres: Floats
+    areas: Floats
+    features: Floats  # zero where a gap was filled in
+    divided: list[int]  # tracks whose last frame was the one before
+    left: list[int]
+    lost: list[int]
+
+
+@dataclass(frozen=True)
+class Passing:
+    rows: Rows
+    row: int
+    probability: float
+
+
+@dataclass(frozen=True)
+class Settled:
+    rows: Rows
+    states: Ints
+    probabilities: Floats  # (n, 3)
+
+
+class Fates(Struct):
+    pending: list[Rows] = []
+    last_state: dict[int, int] = {}  # of each open track, in its last settled frame
+    dead_from: dict[int, int] = {}  # track -> frame
+
+    def add(self, seen: Observation, lineage: Lineage, advance: Advance) -> None:
+        """Take in the frame that `lineage` has just advanced into."""
+        cells, tracked, ended = seen.cells, lineage.track_of != NO_TRACK, advance.ended
+        returned, now = advance.returned, cells.centres[rows_of(lineage.track_of, advance.returned.ids)]
+        for back in range(1, min(int(returned.missed.max(initial=0)), len(self.pending)) + 1):
+            rows, gap = self.pending[-back], returned.missed >= back
+            between = now[gap] + (returned.centres[gap] - now[gap]) * back / (returned.missed[gap, None] + 1)
+            rows.tracks = np.concatenate([rows.tracks, returned.ids[gap]])
+            rows.centres = np.concatenate([rows.centres, between.clip(*rows.view.corners)])
+            rows.areas = np.concatenate([rows.areas, returned.areas[gap]])
+            rows.features = np.concatenate([rows.features, np.zeros((gap.sum(), FEATURES), np.float32)])
+        self.pending.append(
+            Rows(
+                seen.view,
+                lineage.track_of[tracked],
+                cells.centres[tracked],
+                cells.areas[tracked],
+                state_features(cells)[tracked],
+                divided=advance.mothers[advance.mothers != NO_TRACK].tolist(),
+                left=ended.ids[ended.left].tolist(),
+                lost=ended.ids[~ended.left].tolist(),
+            )
+        )
+
+    def settle(
+        self, crf: StateCrf, ahead: Sequence[Observation], track_of: Ints, through_frame: float, interval_s: float
+    ) -> tuple[list[Passing], list[Settled]]:
+        """Decide what can be decided: new deaths, and the states of the frames up to `through_frame`.
+
+        `ahead` starts with the last frame added, whose cells belong to `track_of`, and goes on to the newest.
+        """
+        if not self.pending:
+            return [], []
+        ids, places = np.unique(np.concatenate([rows.tracks for rows in self.pending]), return_inverse=True)
+        chains = np.split(places, np.cumsum([len(rows.tracks) for rows in self.pending])[:-1])
+        probabilities, present = self._infer(crf, ids, chains, ahead, track_of, interval_s)
+        due = sum(rows.view.stamp.frame <= through_frame for rows in self.pending)
+
+        deaths, dead = [], probabilities[:, :, DEAD] * present
+        decided = (dead[:, :due] > 0.5).any(axis=1) | (dead > _BEYOND_DOUBT).any(axis=1)
+        for chain in np.flatnonzero(decided & ~np.isin(ids, list(self.dead_from))):
+            track, onset = int(ids[chain]), int((dead[chain] > 0.5).argmax())
+            rows = self.pending[onset]
+            self.dead_from[track] = rows.view.stamp.frame
+            if track in self.last_state or present[chain, :onset].any():  # else it was a corpse from the start
+                deaths.append(Passing(rows, int((rows.tracks == track).argmax()), float(dead[chain].max())))
+
+        settled = []
+        for index, rows in enumerate(self.pending[:due]):
+            own, frame = probabilities[chains[index], index], rows.view.stamp.frame
+            is_dead = np.isin(rows.tracks, [track for track, first in self.dead_from.items() if first <= frame])
+            settled.append(Settled(rows, np.where(is_dead, DEAD, own[:, :DEAD].argmax(axis=1)), own))
+            self.last_state.update(zip(rows.tracks.tolist(), settled[-1].states.tolist(), strict=True))
+            for track in rows.divided + rows.left + rows.lost:
+                self.last_state.pop(track, None)
+                self.dead_from.pop(track, None)
+        del self.pending[:due]
+        return deaths, settled
+
+    def _infer(
+        self,
+        crf: StateCrf,
+        ids: Ints,
+        chains: list[Ints],
+        ahead: Sequence[Observation],
+        track_of: Ints,
+        interval_s: float,
+    ) -> tuple[Floats, Floats]:
+        """P(state) (tracks, pending frames, 3), and whether each track has a row in each of those frames."""
+        final, steps = len(self.pending), len(self.pending) + len(ahead) - 1
+        features, present = np.zeros((len(ids), steps, FEATURES)), np.zeros((len(ids), steps), bool)
+        for index, (rows, chain) in enumerate(zip(self.pending, chains, strict=True)):
+            features[chain, index], present[chain, index] = rows.features, True
+        paths = follow_ahead(ahead, rows_of(track_of, ids))
+        for index, (seen, path) in enumerate(zip(ahead[1:], paths[1:], strict=True), start=final):
+            features[:, index], present[:, index] = take(state_features(seen.cells), path), path != NOBODY
+
+        # Each chain starts at its track's first frame.
+        first, chain = present.argmax(axis=1)[:, None], np.arange(len(ids))[:, None]
+        lengths = steps - present[:, ::-1].argmax(axis=1) - first[:, 0]
+        allowed = np.ones((len(ids), steps, 3), bool)
+        allowed[np.isin(ids, [track for rows in self.pending for track in rows.divided]), :, DEAD] = False
+        before = np.array([self.last_state.get(track, UNSEEN) for track in ids.tolist()], int)
+        shifted = features[chain, (np.arange(steps) + first) % steps]
+        probabilities = state_probabilities(crf, shifted, lengths, allowed, before, interval_s)
+        return probabilities[chain, (np.arange(final) - first) % steps], present[:, :final]

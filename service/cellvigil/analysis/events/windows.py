@@ -1,0 +1,85 @@
+"""The sliding window around each birth candidate, and its validation."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cellvigil.analysis.crf.tlhcrf import birth_probability
+from cellvigil.analysis.detection.cells import Cells
+from cellvigil.analysis.events.cascade import Births
+from cellvigil.analysis.observation import Observation, follow_ahead, take
+from cellvigil.analysis.timing import Timing
+from cellvigil.analysis.tracking.packing import NOBODY
+from cellvigil.arrays import Floats, Ints
+from cellvigil.model import BirthCrf
+
+STEPS_BEFORE, STEPS_FROM = 4, 6  # the birth is the first of the latter
+_DUPLICATE_STEPS = 2
+
+
+def birth_windows(observations: Sequence[Observation], at: int, births: Births, stride: int) -> Floats:
+    """(n, steps, features) for the candidates of `observations[at]`: the mother before it, the daughters from it on.
+
+    Where the observations end, the nearest one stands in for those beyond.
+    """
+    mothers = [births.cells[:, 0]]
+    for index in range(at - 1, max(at - 1 - (STEPS_BEFORE - 1) * stride, 0), -1):
+        mothers.append(take(observations[index].back, mothers[-1], NOBODY))
+    daughters = follow_ahead(observations[at:], births.cells[:, 1:])
+    steps = []
+    for step in range(-STEPS_BEFORE + 1, 1):
+        back = min(-step * stride, len(mothers) - 1)
+        steps.append(_describe(observations[at - 1 - back].cells, np.column_stack([mothers[back]] * 2), False))
+    for step in range(STEPS_FROM):
+        ahead = min(step * stride, len(daughters) - 1)
+        steps.append(_describe(observations[at + ahead].cells, daughters[ahead], True))
+    windows = np.stack(steps, axis=1)
+    windows[:, STEPS_BEFORE, -1] = births.scores / 2
+    return windows
+
+
+def validate(
+    crf: BirthCrf, observations: Sequence[Observation], births: Sequence[Births], at: int, timing: Timing
+) -> Floats:
+    """The probability of each candidate of `observations[at]`, or 0 where a later one tells the same birth better.
+
+    Daughters often part, seem one again and part for good. Earlier duplicates need no search: once a birth is
+    final, the lineage lets neither daughter divide so soon.
+    """
+
+    def probabilities(index: int) -> Floats:
+        return birth_probability(crf, birth_windows(observations, index, births[index], timing.stride), STEPS_BEFORE)
+
+    if at == 0:
+        return np.empty(0)
+    own = probabilities(at)
+    # A later candidate must have half of the lag behind it before it may overrule one that has all of it.
+    reach = min(_DUPLICATE_STEPS * timing.stride, (len(observations) - 1 - at) // 2)
+    daughters = follow_ahead(observations[at : at + reach + 1], births[at].cells[:, 1:])
+    overruled = np.zeros(len(own), bool)
+    for ahead in range(1, reach + 1):
+        same = (daughters[ahead - 1, :, :, None] == births[at + ahead].cells[:, 0]).any(axis=1)
+        if same.any():
+            overruled |= (same & (probabilities(at + ahead) > own[:, None])).any(axis=1)
+    return np.where(overruled, 0, own)
+
+
+def _describe(cells: Cells, rows: Ints, are_daughters: bool) -> Floats:
+    """One step, from two cells for each candidate (the mother twice). Features are roughly of unit size."""
+    each = np.column_stack([np.clip(cells.traits, -6, 4) / 3 + 1, 3 * cells.scores - 2, np.log(cells.elongations)])
+    values, seen = take(each, rows), rows != NOBODY
+    both = seen.all(axis=1) & are_daughters
+    centres, radii = take(cells.centres, rows), take(cells.radii, rows, 1)
+    apart = np.linalg.norm(centres[:, 0] - centres[:, 1], axis=1) / radii.sum(axis=1)
+    return np.column_stack(
+        [
+            values.sum(axis=1) / np.maximum(seen.sum(axis=1), 1)[:, None],
+            np.abs(values[:, 0] - values[:, 1]) * both[:, None],
+            both * np.log(apart + 0.2),
+            both * 3 * np.abs(np.log(radii[:, 0] / radii[:, 1])),
+            both,
+            ~seen.all(axis=1),
+            np.full(len(rows), are_daughters),
+            np.zeros(len(rows)),  # the cascade's score, at the birth alone
+        ]
+    )

@@ -1,0 +1,27 @@
+"""Makes the analysis for a kind of experiment, ready for its first frame."""
+
+import numpy as np
+
+from cellvigil.analysis.adherent import Adherent
+from cellvigil.analysis.imaging.flatfield import MODEL_PIXEL_UM
+from cellvigil.errors import CellvigilError
+from cellvigil.frames import Exposure, Stamp
+from cellvigil.model import Method
+
+
+def prepare(method: Method) -> Adherent:
+    """Two frames of one bright spot go through every stage, which compiles the kernels and tries out the model."""
+    y, x = np.indices((64, 64)) - 32
+    spot = (100 + 100 * np.exp(-(x**2 + y**2) / 30)).astype(np.uint8)
+    try:
+        analysis = Adherent(method)
+        state = analysis.start(600.0)
+        for frame in range(2):
+            analysis.step(state, Exposure(Stamp("trial", "", frame, 0.0), spot, MODEL_PIXEL_UM, 600.0))
+        analysis.flush(state)
+    except Exception as error:  # onnxruntime's errors have no common base
+        cause = str(error).partition("\n")[0]
+        raise CellvigilError(
+            f"The model is damaged or made for another version ({cause}). Give --model another."
+        ) from error
+    return analysis

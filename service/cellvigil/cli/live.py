@@ -1,0 +1,72 @@
+"""The commands that follow a microscope: demo, acquire and serve."""
+
+import time
+from pathlib import Path
+
+from msgspec import structs
+
+from cellvigil.cli.terminal import Narrator, console, sign_off, stop_signal
+from cellvigil.errors import CellvigilError
+from cellvigil.runtime.daemon import Daemon
+from cellvigil.runtime.journal import FILE
+from cellvigil.settings import Duration, Settings
+
+_OUTPUTS = ("publish", "replay", "http")
+
+
+def demo(fast: bool, settings: Settings) -> None:
+    stop = stop_signal()
+    from cellvigil.runtime.acquisition import run_acquisition
+    from cellvigil.simulation import plate
+    from cellvigil.simulation.microscope import virtual_microscope
+
+    out = settings.out or Path(time.strftime("cellvigil-demo-%Y%m%d-%H%M%S"))
+    unknown = dict.fromkeys(("intake", "pixel_size", "cell_diameter", "channel"))  # a shared --config may set them
+    settings = structs.replace(settings.with_ports(*_OUTPUTS), out=out, interval=Duration(plate.INTERVAL_S), **unknown)
+    wells = plate.DemoPlate()
+    core = virtual_microscope(wells.picture, plate.SHAPE, "uint16", wells.pixel_size_um)
+    narrator = Narrator(plate.FRAMES * len(plate.WELLS))
+    with Daemon(settings, narrator, len(plate.WELLS)) as daemon, narrator.shown():
+        _greet(settings)
+        hours, drug = plate.FRAMES * plate.INTERVAL_S / 3600, round(plate.DRUG_AT_S / plate.INTERVAL_S)
+        console.print(
+            f"Simulating {hours:g} hours of {', '.join(plate.WELLS)}. {plate.TREATED} gets a drug at frame {drug}."
+        )
+        run_acquisition(daemon, core, wells.sequence(0 if fast else 1), stop, live=not fast)
+    for run in daemon.summarise().runs:
+        sign_off(run, out)
+
+
+def acquire(sequence: Path, mm_config: Path, settings: Settings) -> None:
+    stop = stop_signal()
+    from cellvigil.runtime.acquisition import check_plan, load_hardware, load_sequence, run_acquisition
+    from cellvigil.sources.archive import Archive
+
+    settings, images = structs.replace(settings.with_ports(*_OUTPUTS), intake=None), settings.folder() / "images"
+    if images.exists() or (settings.folder() / FILE).exists():
+        raise CellvigilError(
+            f"{settings.out} holds an earlier run, which a new one would overwrite. Choose another --out."
+        )
+    plan, core = load_sequence(sequence), load_hardware(mm_config)
+    check_plan(plan, core, settings)
+    with Daemon(settings, Narrator(None)) as daemon:
+        _greet(settings)
+        run_acquisition(daemon, core, plan, stop, keep=Archive(images).save)
+    for run in daemon.summarise().runs:
+        sign_off(run, settings.out)
+
+
+def serve(settings: Settings) -> None:
+    stop, settings = stop_signal(), settings.with_ports(*_OUTPUTS, "intake")
+    with Daemon(settings, Narrator(None)) as daemon:
+        _greet(settings)
+        console.print(f"Ready for cellvigil.attach(core) on {settings.intake}.")
+        while not stop.wait(0.2):
+            daemon.check()
+
+
+def _greet(settings: Settings) -> None:
+    console.print(f"Writing to {settings.out}. Publishing on {settings.publish}; replay on {settings.replay}.")
+    console.print(
+        f"Metrics are at http://{settings.http}/metrics. Try `cellvigil status` or `cellvigil listen event/`."
+    )

@@ -1,0 +1,113 @@
+"""The commands and their options. What a command needs is imported when it runs, so that `--help` is quick."""
+
+import argparse
+import logging
+import os
+import sqlite3
+import sys
+from collections.abc import Sequence
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import NoReturn
+
+from cellvigil.errors import CellvigilError
+from cellvigil.settings import SETTING_TYPES, make_settings, option_name
+
+_IMAGES = ("out", "profile", "model", "pixel_size", "cell_diameter", "channel")
+_ANALYSIS = (*_IMAGES, "interval", "division_lag", "death_lag", "outlines")
+_DAEMON = ("instrument", "workers", "publish", "replay", "http")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise CellvigilError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="cellvigil", description="Tracks cells, detects division and death, and raises alerts.")
+    parser.add_argument("--version", action="version", version=f"cellvigil {metadata.version('cellvigil')}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, module: str, summary: str, *settings: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.set_defaults(command=(module, name))
+        if settings:
+            sub.add_argument("--config", type=Path, metavar="FILE", help="a TOML file with any of these settings")
+        for setting in settings:
+            meta = SETTING_TYPES[setting].__metadata__[-1]
+            kind = {"metavar": meta.title} if meta.title else {"action": "store_const", "const": True}
+            sub.add_argument(option_name(setting), help=meta.description, **kind)
+        return sub
+
+    demo = command(
+        "demo",
+        "live",
+        "Watch a simulated plate, whose well B2 gets a drug.",
+        "out",
+        "profile",
+        "model",
+        "outlines",
+        *_DAEMON,
+    )
+    demo.add_argument("--fast", action="store_true", help="run to the end without waiting, and exit")
+    acquire = command(
+        "acquire", "live", "Run a useq sequence, save its images and analyse them.", *_ANALYSIS, *_DAEMON, "max_latency"
+    )
+    acquire.add_argument("sequence", type=Path, metavar="SEQUENCE", help="a useq MDASequence, as YAML or JSON")
+    acquire.add_argument("--mm-config", type=Path, metavar="FILE", required=True, help="Micro-Manager's .cfg file")
+    command(
+        "serve",
+        "live",
+        "Analyse the frames that cellvigil.attach(core) sends.",
+        *_ANALYSIS,
+        *_DAEMON,
+        "max_latency",
+        "intake",
+    )
+    for sub in (
+        command("analyze", "recorded", "Analyse finished data and write the tables.", *_ANALYSIS, *_DAEMON),
+        command("preview", "recorded", "Find the cells in each image on its own, and draw them.", *_IMAGES, "interval"),
+    ):
+        sub.add_argument("path", type=Path, metavar="PATH", help="a folder of images, or a multi-page TIFF")
+    listen = command("listen", "remote", "Print a daemon's messages as JSON lines.", "replay")
+    listen.add_argument(
+        "prefixes", nargs="*", metavar="PREFIX", help="only topics that begin so, such as event/ or alert/"
+    )
+    listen.add_argument(
+        "--run", metavar="ID", help="only this run, and exit at its end (default: the newest and later ones)"
+    )
+    listen.add_argument("--after", type=int, default=0, metavar="SEQ", help="with --run: start after this message")
+    status = command("status", "remote", "Summarise a running daemon.", "replay")
+    status.add_argument("--json", action="store_true", help="print the summary as JSON")
+    export = command("export", "recorded", "Write a run's tables, also while it goes on.")
+    export.add_argument("folder", type=Path, metavar="DIR", help="the run's folder")
+    export.add_argument("--format", choices=["csv"], default="csv", help="the tables' format (default: csv)")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # Work is shared out by process. Idle threads of the linear-algebra libraries would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("PYMM_LOG_LEVEL", "ERROR")
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a damaged image is reported with its frame
+    try:
+        options = vars(build_parser().parse_args(arguments))
+        module, name = options.pop("command")
+        given = {setting: options.pop(setting) for setting in SETTING_TYPES if setting in options}
+        if given:
+            options["settings"] = make_settings(given, options.pop("config"))
+        getattr(import_module(f"cellvigil.cli.{module}"), name)(**options)
+    except CellvigilError as error:
+        return _fail(str(error))
+    except BrokenPipeError:  # as in `cellvigil listen | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (OSError, sqlite3.DatabaseError) as error:
+        return _fail(f"{error}. Check the file's permissions and the free disk space, then run the command again.")
+    except KeyboardInterrupt:
+        pass
+    return 0
+
+
+def _fail(text: str) -> int:
+    print("cellvigil:", " ".join(text.splitlines()), file=sys.stderr)
+    return 1

@@ -1,0 +1,61 @@
+"""The commands that work on files: analyze, preview and export."""
+
+from pathlib import Path
+
+from msgspec import structs
+
+from cellvigil.api import analyze_recording
+from cellvigil.cli.terminal import Narrator, console, sign_off, stop_signal
+from cellvigil.errors import CellvigilError
+from cellvigil.frames import Exposure
+from cellvigil.messages import Tracks
+from cellvigil.results.tables import cell_rows, open_tables
+from cellvigil.runtime import export as exporting
+from cellvigil.runtime.calibration import calibrate
+from cellvigil.runtime.daemon import method_of
+from cellvigil.runtime.journal import FILE
+from cellvigil.settings import Duration, Settings
+from cellvigil.sources.files import open_recording
+
+
+def analyze(path: Path, settings: Settings) -> None:
+    stop = stop_signal()
+    with open_recording(path) as recording, Narrator(len(recording)).shown() as narrator:
+        summary = analyze_recording(recording, settings, narrator, stop)
+    sign_off(summary, settings.out)
+
+
+def preview(path: Path, settings: Settings) -> None:
+    from cellvigil.analysis.profiles import prepare
+    from cellvigil.results.overlay import overlay_png
+
+    out, found = settings.folder(), 0
+    if (out / FILE).exists():
+        raise CellvigilError(f"{out} holds a run, whose cells.csv a preview would replace. Choose another --out.")
+    settings = structs.replace(settings, outlines=True, interval=Duration(600))  # stills have no use for an interval
+    with open_recording(path, is_movie=False) as recording, Narrator(len(recording)).shown() as narrator:
+        calibrate(next(iter(recording)), settings)
+        analysis = prepare(method_of(settings))
+        (out / "overlays").mkdir(parents=True, exist_ok=True)
+        with open_tables(out, "cells") as tables:
+            for work in (calibrate(frame, settings) for frame in recording):
+                if not isinstance(work, Exposure):
+                    narrator(work)
+                    continue
+                for message in analysis.step(analysis.start(work.interval_s), work):
+                    narrator(message)
+                    if isinstance(message, Tracks):
+                        found += len(message.track)
+                        tables["cells"].writerows(cell_rows(message, final=True))
+                        name = f"{message.field}-{message.frame:04d}.png"
+                        (out / "overlays" / name).write_bytes(overlay_png(work.image, message))
+    console.print(
+        f"Images: {len(recording)}. Cells: {found}. See {out / 'overlays'}: blue is spread, yellow rounded, red dead."
+    )
+
+
+def export(folder: Path, **_: object) -> None:
+    runs = [folder] if (folder / FILE).exists() else sorted(path.parent for path in folder.glob(f"*/{FILE}"))
+    for run in runs or [folder]:
+        exporting.export(run)
+        console.print(f"The tables are in {run}.")

@@ -1,0 +1,42 @@
+"""The commands that talk to a running daemon: listen and status."""
+
+import sys
+
+import msgspec
+
+from cellvigil.cli.terminal import console, describe, stop_signal
+from cellvigil.client.subscriber import Subscriber, fetch_summary
+from cellvigil.errors import CellvigilError
+from cellvigil.messages import RunStatus
+from cellvigil.settings import PORTS, Settings
+
+
+def listen(prefixes: list[str], run: str | None, after: int, settings: Settings) -> None:
+    if after and not run:
+        raise CellvigilError("--after counts the messages of one run. Name it with --run ID.")
+    address, stop, was_connected = settings.replay or PORTS["replay"], stop_signal(), True
+    asked = [*prefixes, "status/"] if prefixes else []
+    with Subscriber(address, asked, run, {run: after} if run else None) as subscriber:
+        while not stop.is_set():
+            for message in subscriber.poll(0.5):
+                if message.topic.startswith(tuple(prefixes) or ""):
+                    sys.stdout.buffer.write(msgspec.json.encode(message) + b"\n")
+                    sys.stdout.buffer.flush()
+                if stop.is_set() or (run and isinstance(message, RunStatus) and message.state == "finished"):
+                    return
+            if was_connected and not subscriber.connected:
+                console.print(f"No daemon answers at {address}. Waiting for one.")
+            was_connected = subscriber.connected
+
+
+def status(json: bool, settings: Settings) -> None:
+    summary = fetch_summary(settings.replay or PORTS["replay"])
+    if json:
+        sys.stdout.buffer.write(msgspec.json.encode(summary) + b"\n")
+        return
+    age = "none yet" if summary.last_frame_age_s is None else f"{summary.last_frame_age_s:.0f} s ago"
+    print(f"{summary.instrument}. Workers: {summary.workers}. Frames waiting: {summary.waiting}. Last frame: {age}.")
+    for run in summary.runs:
+        print(f"Run {run.run}, {run.state}. Fields: {len(run.live)}. {describe(run)}")
+        for alert, text in run.firing.items():
+            print(f"  FIRING {alert}: {text}")

@@ -1,0 +1,79 @@
+"""What the commands share at the terminal: telling the user what happens, and hearing them say stop."""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.logging import RichHandler
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from cellvigil.messages import Alert, FrameReport, Message, RunStatus
+from cellvigil.protocol import RunSummary
+
+console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)  # labels are the user's text
+logging.getLogger("cellvigil").addHandler(RichHandler(console=console, show_path=False))
+
+
+def stop_signal() -> threading.Event:
+    """Set by SIGINT or SIGTERM. A second signal ends the program at once; what is committed stays."""
+    stop, numbers = threading.Event(), (signal.SIGINT, signal.SIGTERM)
+
+    def handle(*_: object) -> None:
+        stop.set()
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in numbers:
+        signal.signal(number, handle)
+    return stop
+
+
+class Narrator:
+    """A progress bar if the number of frames is known, and a line for each message that needs attention."""
+
+    def __init__(self, frames: int | None) -> None:
+        columns = BarColumn(), MofNCompleteColumn(), "frames", TimeRemainingColumn()
+        hidden = frames is None or not console.is_terminal
+        self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=hidden)
+        self._task, self._is_daemon = self._bar.add_task("", total=frames), frames is None
+        self._last_reasons: dict[str, str] = {}
+
+    @contextmanager
+    def shown(self) -> Iterator["Narrator"]:
+        with self._bar:
+            yield self
+
+    def __call__(self, message: Message) -> None:
+        match message:
+            case FrameReport():
+                self._bar.advance(self._task)
+                kind = message.reason.partition(":")[0]
+                if kind and kind != self._last_reasons.get(message.field):
+                    console.print(
+                        f"{message.label}, frame {message.frame}: {message.status}, {message.reason}", style="yellow"
+                    )
+                self._last_reasons[message.field] = kind
+            case Alert():
+                style = "bold red" if message.state == "firing" else "green"
+                console.print(
+                    f"{message.rule} {message.state} at frame {message.frame}. {message.message}", style=style
+                )
+            case RunStatus() if self._is_daemon:
+                console.print(f"Run {message.run} {message.state}.")
+
+
+def describe(run: RunSummary) -> str:
+    frames = ", ".join(f"{count} {status}" for status, count in sorted(run.frames.items())) or "none"
+    events = f"Divisions: {run.events.get('mitosis', 0)}. Deaths: {run.events.get('death', 0)}."
+    return f"Frames: {frames}. {events} Live cells at last count: {sum(run.live.values())}."
+
+
+def sign_off(run: RunSummary, folder: object) -> None:
+    console.print(describe(run))
+    if run.state == "finished":
+        console.print(f"The tables are in {folder}.")
+    else:
+        console.print(f"Stopped and saved. For the tables so far, run: cellvigil export {folder}")

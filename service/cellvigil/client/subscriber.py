@@ -1,0 +1,93 @@
+"""Reads a daemon's messages, each once and in order."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Self
+
+import msgspec
+
+from cellvigil.errors import CellvigilError
+from cellvigil.messages import Message, decode
+from cellvigil.protocol import LONGEST_WAIT_S, Channel, ReplayReply, ReplayRequest, Summary
+from cellvigil.settings import PORTS
+
+_GRACE_S = 2.0  # for the reply to arrive, on top of the daemon's wait
+
+
+class Subscriber:
+    """Iterate over it for the messages whose topics begin with one of `prefixes`. It outlasts a daemon's restart.
+
+    It reads `run` alone if that is given; otherwise the daemon's newest run from its start, and every later one.
+    `cursors` maps each run to the last `seq` handed out. Keep it, and pass it back in to go on where you left off.
+    """
+
+    def __init__(
+        self,
+        address: str = PORTS["replay"],
+        prefixes: Iterable[str] | str = (),
+        run: str | None = None,
+        cursors: Mapping[str, int] | None = None,
+    ) -> None:
+        self.cursors = ({run: 0} if run else {}) | dict(cursors or {})
+        self.connected = False  # whether the last request was answered
+        self._prefixes = [prefixes] if isinstance(prefixes, str) else list(prefixes)
+        self._only, self._heads, self._channel = run, dict[str, int](), Channel(address)
+
+    def __iter__(self) -> Iterator[Message]:
+        while True:
+            yield from self.poll()
+
+    def poll(self, timeout: float = 1.0) -> Iterator[Message]:
+        """The messages that there are now, waiting up to `timeout` seconds if there are none."""
+        wait_s = min(timeout, LONGEST_WAIT_S)
+        while reply := self._ask(wait_s):
+            for message in map(decode, reply.messages):
+                self.cursors[message.run] = message.seq
+                yield message
+            if reply.run is not None:
+                self.cursors[reply.run] = reply.cursor
+            if self._behind() is None:
+                return
+            wait_s = 0
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _behind(self) -> str | None:
+        return next((run for run, last in self._heads.items() if self.cursors.get(run, last) < last), None)
+
+    def _ask(self, wait_s: float) -> ReplayReply | None:
+        followed = [run for run in self._heads if run in self.cursors] or list(self.cursors)
+        run = self._only or self._behind() or (followed[-1] if followed else None)
+        request = ReplayRequest(run, self.cursors.get(run or "", 0), self._prefixes, 0 if self._behind() else wait_s)
+        answer = self._channel.ask(msgspec.json.encode(request), wait_s + _GRACE_S)
+        self.connected = answer is not None
+        if answer is None:
+            return None
+        reply = msgspec.json.decode(answer, type=ReplayReply)
+        if reply.error:
+            raise CellvigilError(reply.error)
+        self._heads, runs = reply.runs, list(reply.runs)
+        if self._only is None:
+            known = [index for index, name in enumerate(runs) if name in self.cursors or name == reply.run]
+            for name in runs[known[0] if known else -1 :]:
+                self.cursors.setdefault(name, 0)
+        else:
+            self._heads = {self._only: reply.runs.get(self._only, 0)}
+        return reply
+
+
+def fetch_summary(address: str) -> Summary:
+    channel = Channel(address)
+    try:
+        answer = channel.ask(msgspec.json.encode(ReplayRequest(summary=True)), _GRACE_S)
+    finally:
+        channel.close()
+    if answer is None:
+        raise CellvigilError(f"No daemon answers at {address}. Start one, or give the address of its --replay socket.")
+    return msgspec.json.decode(answer, type=Summary)

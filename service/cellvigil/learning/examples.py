@@ -1,0 +1,138 @@
+"""What the network sees in labelled movies, paired with the truth: the examples that the later stages learn from."""
+
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
+
+from cellvigil.analysis.crf.states import DEAD, FEATURES, ROUNDED, SPREAD, state_features
+from cellvigil.analysis.detection.network import Detector
+from cellvigil.analysis.events.cascade import basic_features, patch_features, screen
+from cellvigil.analysis.imaging.flatfield import quantise
+from cellvigil.analysis.observation import Observation, Sight, View, follow_ahead, observe, take
+from cellvigil.analysis.tracking.lineage import NO_TRACK, rows_of
+from cellvigil.analysis.tracking.packing import NOBODY
+from cellvigil.arrays import Bools, Floats, Ints
+from cellvigil.frames import Stamp
+from cellvigil.learning.movies import UNKNOWN, LabelledFrame, LabelledMovie
+
+_TOLERANCE_S = 1800.0  # by which a birth may be seen earlier or later than it was labelled
+_CHAIN_STEPS = 18
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """One pass of the network over a movie. Each list has an entry per frame."""
+
+    movie: LabelledMovie
+    observations: list[Observation]
+    true_tracks: list[Ints]  # of each cell, or NO_TRACK
+    families: list[Ints]  # all that the screening lets through
+    basic: list[Floats]
+    patches: list[Floats]
+
+    def labels(self, at: int, families: Ints) -> Floats:
+        """1 for a family that is a labelled division, 0 for one that is not, UNKNOWN where the labels are silent."""
+        movie, seen = self.movie, self.observations[at]
+        tolerance = max(1, round(_TOLERANCE_S / movie.interval_s))
+        paths = follow_ahead(self.observations[at : at + tolerance + 1], families[:, 1:].ravel())
+        later = np.array([take(true, path) for true, path in zip(self.true_tracks[at:], paths, strict=False)])
+        labels = np.zeros(len(families))
+        for row, (mother, first, second) in enumerate(families):
+            track = int(self.true_tracks[at - 1][mother])
+            for parent in {track, movie.parents.get(track, NO_TRACK)} & movie.daughters.keys():
+                daughters = movie.daughters[parent]
+                born = min(movie.spans[daughter][0] for daughter in daughters)
+                step = min(max(born - at, 0), len(later) - 1)
+                right = np.isin(later[step : step + 2, 2 * row : 2 * row + 2], daughters).all(axis=1).any()
+                already_apart = at > 0 and np.isin(self.true_tracks[at - 1], daughters).sum() > 1
+                both_known = NOBODY not in seen.back[[first, second]]
+                if right and abs(at - born) <= tolerance and not (both_known and (already_apart or at == born)):
+                    labels[row] = 1
+                elif right and abs(at - born) <= tolerance:
+                    labels[row] = UNKNOWN
+        places = seen.cells.centres[families[:, 1:]].mean(axis=1) - seen.view.origin
+        starts = movie.unexplained_starts[np.abs(movie.unexplained_starts[:, 0] - at) <= tolerance, 1:]
+        labelled = movie.frames[at].labelled
+        columns, rows = np.rint(places).astype(int).T
+        margin = np.minimum(places, np.array(labelled.shape[::-1]) - places).min(axis=1) < 25
+        silent = (cdist(places, starts) < 16).any(axis=1) | ~labelled[rows, columns] | margin & ~labelled[0].all()
+        return np.where(silent & (labels == 0), UNKNOWN, labels)
+
+    def state_chains(self) -> tuple[Floats, Ints, Bools]:
+        """Stretches of the true tracks: features (N, T, F), lengths, and the states (N, T, 3) that the labels allow."""
+        movie, stretches = self.movie, []
+        for start in range(0, len(movie.frames), _CHAIN_STEPS):
+            span = range(start, min(start + _CHAIN_STEPS, len(movie.frames)))
+            ids = np.unique(np.concatenate([movie.frames[at].tracks for at in span]))
+            features = np.zeros((len(ids), _CHAIN_STEPS, FEATURES))
+            allowed, seen = np.ones((len(ids), _CHAIN_STEPS, 3), bool), np.zeros((len(ids), _CHAIN_STEPS), bool)
+            for step, at in enumerate(span):
+                frame, cell = movie.frames[at], rows_of(self.true_tracks[at], ids)
+                features[:, step], seen[:, step] = (
+                    take(state_features(self.observations[at].cells), cell),
+                    cell != NOBODY,
+                )
+                rounded, dead = (
+                    take(label, rows_of(frame.tracks, ids), UNKNOWN) for label in (frame.rounded, frame.dead)
+                )
+                allowed[:, step, SPREAD], allowed[:, step, DEAD] = (dead != 1) & (rounded != 1), dead != 0
+                allowed[:, step, ROUNDED] = (dead != 1) & (rounded != 0)
+            first, chain = seen.argmax(axis=1), np.flatnonzero(seen.any(axis=1))
+            steps = (np.arange(_CHAIN_STEPS) + first[chain, None]) % _CHAIN_STEPS
+            lengths = _CHAIN_STEPS - seen[:, ::-1].argmax(axis=1) - first
+            stretches.append((features[chain[:, None], steps], lengths[chain], allowed[chain[:, None], steps]))
+        features, lengths, allowed = (np.concatenate(part) for part in zip(*stretches, strict=True))
+        return features, lengths, allowed
+
+
+def view_movie(detector: Detector, movie: LabelledMovie) -> Viewing:
+    viewing, sight = Viewing(movie, [], [], [], [], []), None
+    for index, frame in enumerate(movie.frames):
+        image = quantise(frame.contrast.astype(np.float32))
+        before, earlier = (sight.observation, sight.images) if sight else (None, [])
+        sight = observe(detector, image, View.of(Stamp("", "", index), image, image), before, earlier, movie.interval_s)
+        families = screen(before, sight.observation) if before else np.empty((0, 3), int)
+        viewing.observations.append(sight.observation)
+        viewing.true_tracks.append(_true_tracks(sight, frame))
+        viewing.families.append(families)
+        viewing.basic.append(basic_features(before or sight.observation, sight.observation, families))
+        viewing.patches.append(patch_features(replace(sight, images=sight.images * 2), families))
+    return viewing
+
+
+def disguise(movie: LabelledMovie, stride: int, rng: np.random.Generator) -> LabelledMovie:
+    """Every `stride`-th frame, mirrored and at another scale, focus and contrast.
+
+    The network has learned the movie as it is. Disguised, the movie draws mistakes from it, as a new one would.
+    """
+    zoom, gain, blur = rng.lognormal(0, 0.13), rng.lognormal(-0.1, 0.3), rng.uniform(0.1, 0.9)
+    flip = rng.choice([-1, 1], 2)
+    size = np.rint(np.array(movie.frames[0].contrast.shape[::-1]) * zoom).astype(int)
+    warp = np.column_stack([np.diag(flip * zoom), (flip < 0) * (size - 1)])
+    frames = []
+    for frame in movie.frames[int(rng.integers(stride)) :: stride]:
+        contrast = cv2.warpAffine(frame.contrast.astype(np.float32), warp, size.tolist(), flags=cv2.INTER_CUBIC)
+        noise = 0.01 * rng.standard_normal(contrast.shape, np.float32)
+        frames.append(
+            replace(
+                frame,
+                contrast=(gain * cv2.GaussianBlur(contrast, (0, 0), blur) + noise).astype(np.float16),
+                labelled=cv2.warpAffine(frame.labelled.astype(np.uint8), warp, size.tolist()) > 0,
+                centres=frame.centres @ warp[:, :2].T + warp[:, 2],
+                radii=frame.radii * zoom,
+            )
+        )
+    return LabelledMovie(frames, movie.interval_s * stride, movie.parents)
+
+
+def _true_tracks(sight: Sight, frame: LabelledFrame) -> Ints:
+    seen = sight.observation
+    distance = cdist(seen.cells.centres - seen.view.origin, frame.centres)
+    near = distance <= np.maximum(7, frame.radii)
+    cell, dot = linear_sum_assignment(np.where(near, distance, 1e6))
+    tracks = np.full(len(seen.cells), NO_TRACK)
+    tracks[cell] = np.where(near[cell, dot], frame.tracks[dot], NO_TRACK)
+    return tracks

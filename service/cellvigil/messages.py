@@ -1,0 +1,136 @@
+"""Everything that cellvigil publishes. docs/messages.md describes it for readers in other languages."""
+
+from typing import Any, ClassVar, Literal
+
+import msgspec
+from msgspec import Struct
+
+SCHEMA = 1
+State = Literal["spread", "rounded", "dead"]
+Unanalysed = Literal["rejected", "skipped"]
+STATES: tuple[State, ...] = ("spread", "rounded", "dead")
+
+
+class Envelope(Struct, frozen=True, kw_only=True, tag_field="type"):
+    """What every message has. The journal fills it in."""
+
+    schema: int = SCHEMA
+    instrument: str = ""
+    run: str = ""
+    seq: int = 0  # counts a run's messages from 1, without holes
+    published_at: float = 0.0  # Unix time
+
+
+class AboutFrame(Envelope, frozen=True, kw_only=True):
+    field: str
+    label: str
+    frame: int
+    time_s: float
+    acquired_at: float | None  # Unix time; None for files
+    index: dict[str, int]
+
+
+class FrameReport(AboutFrame, frozen=True, kw_only=True, tag="frame"):
+    """What became of a frame. The counts are provisional, and None unless it was analysed."""
+
+    status: Literal["analysed", "rejected", "skipped"]
+    reason: str = ""
+    live: int | None = None
+    dead: int | None = None
+    rounded: int | None = None
+    confluence: float | None = None  # the share of the image that cells cover
+
+    @property
+    def topic(self) -> str:
+        return f"frame/{self.field}/"
+
+
+class Tracks(AboutFrame, frozen=True, kw_only=True, tag="tracks"):
+    """The cells of one frame, as lists of equal length. Sent at once, and again when final."""
+
+    final: bool
+    track: list[int]
+    x: list[float]
+    y: list[float]
+    area: list[float]  # square pixels
+    state: list[State]
+    outlines: list[list[tuple[float, float]]] | None = None  # provisional only, with --outlines
+    left: list[int] = []  # final only: tracks given up at the image's edge
+    lost: list[int] = []  # final only: tracks given up elsewhere
+
+    @property
+    def topic(self) -> str:
+        return f"tracks/{self.field}/"
+
+
+class Located(AboutFrame, frozen=True, kw_only=True):
+    x: float
+    y: float
+    stage_um: tuple[float, float] | None
+    probability: float
+    decided_frame: int  # the newest frame that had been seen
+
+
+class Candidate(Located, frozen=True, kw_only=True, tag="candidate"):
+    """A cell that is rounding up or has likely divided. Announced at once; confirmed or retracted later."""
+
+    id: str
+    kind: Literal["rounding", "birth"]
+    status: Literal["announced", "confirmed", "retracted"]
+
+    @property
+    def topic(self) -> str:
+        return f"candidate/{self.field}/"
+
+
+class Mitosis(Located, frozen=True, kw_only=True, tag="mitosis"):
+    """`frame` is the daughters' first, and x, y lies between them."""
+
+    kind: ClassVar = "mitosis"
+    track: int  # the mother
+    daughters: tuple[int, int]
+    candidate: str
+
+    @property
+    def topic(self) -> str:
+        return f"event/mitosis/{self.field}/"
+
+
+class Death(Located, frozen=True, kw_only=True, tag="death"):
+    """`frame` is the track's first in the state `dead`."""
+
+    kind: ClassVar = "death"
+    track: int
+
+    @property
+    def topic(self) -> str:
+        return f"event/death/{self.field}/"
+
+
+class Alert(Envelope, frozen=True, kw_only=True, tag="alert"):
+    rule: str
+    scope: str
+    state: Literal["firing", "resolved"]
+    frame: int
+    time_s: float
+    message: str
+
+    @property
+    def topic(self) -> str:
+        return f"alert/{self.scope}/"
+
+
+class RunStatus(Envelope, frozen=True, kw_only=True, tag="status"):
+    state: Literal["started", "resumed", "stopped", "finished"]
+
+    @property
+    def topic(self) -> str:
+        return "status/run/"
+
+
+Message = FrameReport | Tracks | Candidate | Mitosis | Death | Alert | RunStatus
+decode = msgspec.json.Decoder(Message).decode
+
+
+def json_schema() -> dict[str, Any]:
+    return msgspec.json.schema(Message)

@@ -1,0 +1,70 @@
+"""The requests that the daemon answers on its replay and intake sockets, and the client's side of asking."""
+
+from typing import Annotated
+
+import msgspec
+import zmq
+from msgspec import Meta, Struct
+
+from cellvigil.errors import CellvigilError
+
+LONGEST_WAIT_S = 30.0
+
+
+class ReplayRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    run: str | None = None  # None for the newest
+    after: Annotated[int, Meta(ge=0, lt=2**62)] = 0
+    prefixes: list[str] = []  # of topics; none for all
+    wait_s: Annotated[float, Meta(ge=0, le=LONGEST_WAIT_S)] = 1.0  # for a first message, if there is none yet
+    summary: bool = False  # ask for a `Summary` instead
+
+
+class ReplayReply(Struct, frozen=True):
+    run: str | None  # None while the daemon has none
+    messages: list[msgspec.Raw]
+    cursor: int  # the next request's `after`
+    runs: dict[str, int]  # the last `seq` of each run, oldest run first
+    error: str | None = None
+
+
+class RunSummary(Struct):
+    run: str
+    state: str = "started"
+    frames: dict[str, int] = {}  # by status
+    events: dict[str, int] = {}  # by kind
+    live: dict[str, int] = {}  # by field
+    firing: dict[str, str] = {}  # rule/scope -> message
+
+
+class Summary(Struct, frozen=True):
+    instrument: str
+    workers: int
+    waiting: int  # frames
+    last_frame_age_s: float | None
+    runs: list[RunSummary]
+
+
+class Channel:
+    """A request socket that survives a silent daemon: after a time-out it can simply ask again."""
+
+    def __init__(self, address: str) -> None:
+        self._socket = zmq.Context.instance().socket(zmq.REQ)
+        for option, value in ((zmq.REQ_RELAXED, 1), (zmq.REQ_CORRELATE, 1), (zmq.LINGER, 0), (zmq.IMMEDIATE, 1)):
+            self._socket.setsockopt(option, value)
+        self._socket.sndhwm = 2  # or a frozen daemon would collect a copy of each retry
+        try:
+            self._socket.connect(address)
+        except zmq.ZMQError as error:
+            self._socket.close()
+            raise CellvigilError(f"Cannot use the address {address!r}. Write it as tcp://HOST:PORT.") from error
+
+    def ask(self, request: bytes, timeout_s: float) -> bytes | None:
+        self._socket.sndtimeo = self._socket.rcvtimeo = round(timeout_s * 1000)
+        try:
+            self._socket.send(request, copy=False)
+            return self._socket.recv()
+        except zmq.Again:
+            return None
+
+    def close(self) -> None:
+        self._socket.close()

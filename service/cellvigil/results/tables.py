@@ -1,0 +1,112 @@
+"""Messages -> the CSV tables that docs/tables.md describes."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import repeat
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from cellvigil.errors import CellvigilError
+from cellvigil.messages import Alert, Death, FrameReport, Message, Mitosis, Tracks
+
+COLUMNS = {
+    "frames": "field label frame time_s status reason live dead rounded confluence final",
+    "cells": "field frame track x y area state final",
+    "tracks": "field track parent first_frame last_frame fate final",
+    "events": "field kind frame time_s x y probability decided_frame track final",
+    "alerts": "rule scope state frame time_s message",
+}
+_FLAG = {True: "true", False: "false"}
+
+
+@dataclass
+class _Track:
+    first: int
+    last: int
+    ever_dead: bool = False
+
+
+def write_tables(folder: Path, fields: Iterable[Iterable[tuple[Message, bool]]]) -> None:
+    """Each field gives its messages, those of one type in order, and whether each is final."""
+    with open_tables(folder, *COLUMNS) as tables:
+        for messages in fields:
+            _write_field(tables, messages)
+
+
+@contextmanager
+def open_tables(folder: Path, *names: str) -> Iterator[dict[str, Any]]:
+    """CSV writers by name. The files take their places only when complete, so that no reader meets half a table."""
+    with TemporaryDirectory(dir=folder, prefix=".tables-") as scratch:
+        with ExitStack() as files:
+            paths = {name: Path(scratch, f"{name}.csv") for name in names}
+            tables = {
+                name: csv.writer(files.enter_context(path.open("w", newline="", encoding="utf-8")))
+                for name, path in paths.items()
+            }
+            for name, table in tables.items():
+                table.writerow(COLUMNS[name].split())
+            yield tables
+        for path in paths.values():
+            try:
+                path.replace(folder / path.name)
+            except PermissionError as error:
+                remedy = f"Close the program that has it open, then run: cellvigil export {folder}"
+                raise CellvigilError(f"Cannot replace {folder / path.name}. {remedy}") from error
+
+
+def cell_rows(cells: Tracks, final: bool) -> Iterable[tuple[object, ...]]:
+    columns = cells.track, cells.x, cells.y, cells.area, cells.state
+    return zip(repeat(cells.field), repeat(cells.frame), *columns, repeat(_FLAG[final]))
+
+
+def as_text(text: str) -> str:
+    """Keeps a spreadsheet from running a label as a formula."""
+    return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
+
+
+def _write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]]) -> None:
+    field, is_closed = "", True
+    reports: list[FrameReport] = []
+    counts: dict[int, tuple[int, int, int, bool]] = {}  # frame -> live, dead, rounded, final
+    events: list[tuple[Mitosis | Death, bool]] = []
+    tracks: dict[int, _Track] = {}
+    endings: dict[int, tuple[str, bool]] = {}
+    for message, final in messages:
+        is_closed &= final
+        match message:
+            case FrameReport():
+                field = message.field
+                reports.append(message)
+            case Tracks(final=True):
+                tables["cells"].writerows(cell_rows(message, final))
+                dead = message.state.count("dead")
+                counts[message.frame] = len(message.state) - dead, dead, message.state.count("rounded"), final
+                for track, state in zip(message.track, message.state, strict=True):
+                    life = tracks.get(track) or tracks.setdefault(track, _Track(message.frame, message.frame))
+                    life.last, life.ever_dead = message.frame, state == "dead"
+                endings |= dict.fromkeys(message.left, ("left", final)) | dict.fromkeys(message.lost, ("lost", final))
+            case Mitosis() | Death():
+                events.append((message, final))
+            case Alert():
+                row = message.rule, message.scope, message.state, message.frame, message.time_s
+                tables["alerts"].writerow((*row, as_text(message.message)))
+
+    for r in reports:
+        *cells, final = counts.get(r.frame, (None, None, None, True))
+        row = field, as_text(r.label), r.frame, r.time_s, r.status
+        tables["frames"].writerow((*row, as_text(r.reason), *cells, r.confluence, _FLAG[final]))
+    parents = {}
+    for e, final in sorted(events, key=lambda pair: (pair[0].frame, pair[0].track)):
+        tables["events"].writerow(
+            (field, e.kind, e.frame, e.time_s, e.x, e.y, e.probability, e.decided_frame, e.track, _FLAG[final])
+        )
+        if isinstance(e, Mitosis):
+            parents |= dict.fromkeys(e.daughters, e.track)
+            endings[e.track] = "divided", final
+    for track, life in sorted(tracks.items()):
+        fate, final = endings.get(track, ("alive", is_closed))
+        fate = "dead" if life.ever_dead else fate
+        tables["tracks"].writerow((field, track, parents.get(track), life.first, life.last, fate, _FLAG[final]))

@@ -1,0 +1,72 @@
+"""Settles what a source left open about a frame: its channel, its scale and its time."""
+
+import re
+
+from msgspec import structs
+
+from cellvigil.errors import CellvigilError
+from cellvigil.frames import Exposure, Frame, Stamp
+from cellvigil.messages import FrameReport, Unanalysed
+from cellvigil.settings import COARSEST_PIXEL_UM, FINEST_PIXEL_UM, Settings
+
+TYPICAL_CELL_UM = 26.0  # the diameter that --cell-diameter is taken to be
+LARGEST_FIELD_MM2 = 110.0  # 4096 x 4096 px at 2.5 µm; memory grows with the area
+_TRANSMITTED = re.compile(r"phase|bright|trans|(?<![a-z])(ph|pc|phc|bf|dic|tl)(?![a-z])", re.IGNORECASE)
+
+
+def calibrate(frame: Frame, settings: Settings) -> Exposure | FrameReport:
+    """The image to analyse, or the report of a frame that has none. Raises if the settings leave a question open."""
+    if frame.missing:
+        return turn_away(frame, settings, *frame.missing)
+    channel = choose_channel(frame.channel_names, settings.channel)
+    pixel_size_um = choose_pixel_size(frame.pixel_size_um, settings)
+    interval_s = choose_interval(frame.interval_s, settings)
+    image = frame.channels.get(channel)
+    if image is None:
+        return turn_away(frame, settings, "rejected", f"no image in channel {channel}")
+    if image.ndim != 2 or not image.size:
+        return turn_away(frame, settings, "rejected", f"damaged: an image of shape {image.shape}")
+    if (area := image.size * pixel_size_um**2 / 1e6) > LARGEST_FIELD_MM2:
+        remedy = "Check the pixel size, or split the image into tiles."
+        raise CellvigilError(f"An image of {area:.0f} mm² is above the limit of {LARGEST_FIELD_MM2:.0f} mm². {remedy}")
+    return Exposure(_timed(frame, settings), image, pixel_size_um, interval_s)
+
+
+def turn_away(frame: Frame, settings: Settings, status: Unanalysed, reason: str) -> FrameReport:
+    return FrameReport(**_timed(frame, settings).header(), status=status, reason=reason)
+
+
+def choose_channel(names: tuple[str, ...], wanted: str | None) -> str:
+    if wanted is not None:
+        matches = [wanted] if wanted in names else [name for name in names if name.casefold() == wanted.casefold()]
+        cause = f"There is no channel {wanted!r}"
+    else:
+        matches = list(names) if len(names) == 1 else [name for name in names if _TRANSMITTED.search(name)]
+        cause = "Cannot tell which channel shows the cells in transmitted light"
+    if len(matches) != 1:
+        raise CellvigilError(f"{cause}. Give --channel one of: {', '.join(map(repr, names))}.")
+    return matches[0]
+
+
+def choose_pixel_size(recorded_um: float | None, settings: Settings) -> float:
+    if settings.cell_diameter:
+        return TYPICAL_CELL_UM / settings.cell_diameter
+    size = settings.pixel_size or recorded_um
+    if not size or not FINEST_PIXEL_UM <= size <= COARSEST_PIXEL_UM:
+        cause = f"The recorded pixel size, {size:g} µm, cannot be right" if size else "The pixel size is unknown"
+        raise CellvigilError(f"{cause}. Give --pixel-size UM, or a typical cell's --cell-diameter PX.")
+    return float(size)
+
+
+def choose_interval(recorded_s: float | None, settings: Settings) -> float:
+    interval_s = settings.interval or recorded_s
+    if not interval_s or not 0 < interval_s < float("inf"):
+        raise CellvigilError("The time between frames is unknown. Give it, as in --interval 10min.")
+    return float(interval_s)
+
+
+def _timed(frame: Frame, settings: Settings) -> Stamp:
+    stamp = frame.stamp
+    if stamp.time_s is not None and not settings.interval:
+        return stamp
+    return structs.replace(stamp, time_s=stamp.frame * float(settings.interval or frame.interval_s or 0))

@@ -1,0 +1,178 @@
+"""Puts the parts together. Every command that analyses is this daemon with another source."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Self
+
+import filelock
+import zmq
+
+from cellvigil.errors import CellvigilError
+from cellvigil.frames import Exposure
+from cellvigil.messages import Message, RunStatus
+from cellvigil.model import Method, load_model, shipped_model
+from cellvigil.protocol import Summary
+from cellvigil.runtime.calibration import calibrate, turn_away
+from cellvigil.runtime.export import export
+from cellvigil.runtime.intake import LARGEST_PARCEL_BYTES, IntakeService
+from cellvigil.runtime.journal import FILE, Journal
+from cellvigil.runtime.metrics import HttpServer, Metrics
+from cellvigil.runtime.replay import Heads, ReplayService
+from cellvigil.runtime.run import Run
+from cellvigil.runtime.scheduler import Scheduler
+from cellvigil.runtime.sockets import bind
+from cellvigil.runtime.workers import Workers
+from cellvigil.settings import Settings
+from cellvigil.sources.parcels import Parcel
+
+log = logging.getLogger(__name__)
+
+
+def method_of(settings: Settings) -> Method:
+    model = load_model(settings.model or shipped_model(settings.profile))
+    return Method(model, float(settings.division_lag), float(settings.death_lag), settings.outlines)
+
+
+class Daemon:
+    """Opens the sockets that the settings name. With an intake each run has a folder in `out`; else `out` is its own.
+
+    Leaving the `with` block finishes the frames in hand and saves. It leaves the open windows open.
+    """
+
+    def __init__(
+        self, settings: Settings, observer: Callable[[Message], object] | None = None, most_fields: int | None = None
+    ) -> None:
+        self.settings, self._observer, self._method = settings, observer, method_of(settings)
+        usual = min(4, max(1, (os.cpu_count() or 1) // 2))
+        self._worker_count = min(settings.workers or usual, most_fields or 60)
+        self.metrics = Metrics(self.summarise)
+        self._runs: dict[str, Run] = {}
+        self._earlier: Heads = {}  # runs that an earlier daemon left in `out`
+        self._last_arrival: float | None = None
+        self._publishing = threading.Lock()
+
+    def __enter__(self) -> Self:
+        settings = self.settings
+        with ExitStack() as parts:
+            # Ports come first: one that is taken is then reported at once, and before anything is written.
+            context = zmq.Context()
+            parts.callback(context.destroy)
+            self._publisher = bind(context, zmq.PUB, settings.publish, "publish") if settings.publish else None
+            replay = bind(context, zmq.ROUTER, settings.replay, "replay") if settings.replay else None
+            intake = (
+                bind(context, zmq.ROUTER, settings.intake, "intake", LARGEST_PARCEL_BYTES) if settings.intake else None
+            )
+            self._scheduler: Scheduler | None = None
+            if settings.http:
+                parts.callback(HttpServer(settings.http, self.metrics).close)
+            parts.enter_context(_claim(settings.folder()))
+            if replay:
+                self._earlier = _earlier_runs(settings.folder()) if intake else {}
+                parts.enter_context(closing(ReplayService(replay, self._heads, self.summarise))).start()
+            parts.callback(self._close_runs)
+            workers = Workers(self._method, self._worker_count)
+            parts.push(lambda kind, *_: workers.close(abruptly=kind is not None))
+            workers.wait_until_ready()
+            self._exporter = parts.enter_context(ThreadPoolExecutor(1, "cellvigil-export"))
+            self._scheduler = parts.enter_context(closing(Scheduler(workers, self.metrics)))
+            if intake and replay:
+                address = replay.getsockopt_string(zmq.LAST_ENDPOINT)
+                parts.enter_context(closing(IntakeService(intake, self.deliver, address))).start()
+            self._parts = parts.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._parts.close()
+        if kind is None:
+            self.check()
+
+    def check(self) -> None:
+        """Raise what has stopped the daemon, if anything has."""
+        if self._scheduler and self._scheduler.failure:
+            raise self._scheduler.failure
+
+    def deliver(self, parcel: Parcel, complain: Callable[[str], None] | None = None, live: bool = True) -> Future[None]:
+        """Take a frame, or the end of a run. The future is done once that is committed.
+
+        If the settings do not suffice for a frame, it is rejected and `complain` is told why; without one, this raises.
+        """
+        assert self._scheduler
+        if parcel.frame is None:
+            return self._exporter.submit(self._export_when, self._scheduler.finish(run := self._run(parcel.run)), run)
+        self._last_arrival = time.monotonic()
+        try:
+            work = calibrate(parcel.frame, self.settings)
+        except CellvigilError as error:
+            if complain is None:
+                raise
+            complain(str(error))
+            work = turn_away(parcel.frame, self.settings, "rejected", str(error))
+        interval_s = work.interval_s if isinstance(work, Exposure) else 0
+        patience_s = float(self.settings.max_latency or max(2 * interval_s, 10)) if live else None
+        return self._scheduler.submit(self._run(parcel.run), work, patience_s)
+
+    def summarise(self) -> Summary:
+        age = None if self._last_arrival is None else round(time.monotonic() - self._last_arrival, 3)
+        waiting = self._scheduler.waiting if self._scheduler else 0
+        return Summary(
+            self.settings.instrument, self._worker_count, waiting, age, [r.summary for r in list(self._runs.values())]
+        )
+
+    def _run(self, run_id: str) -> Run:
+        if run_id not in self._runs:
+            folder = self.settings.folder() / run_id if self.settings.intake else self.settings.folder()
+            self._runs[run_id] = Run(folder, run_id, self.settings, self._method, self._announce)
+        return self._runs[run_id]
+
+    def _heads(self) -> Heads:
+        return self._earlier | {run.id: (run.folder, run.seq) for run in list(self._runs.values())}
+
+    def _announce(self, message: Message, body: bytes) -> None:
+        with self._publishing:  # a run's first message comes from the thread that opened it
+            if self._publisher:
+                self._publisher.send_multipart([message.topic.encode(), body])
+            self.metrics.count(message)
+            if self._observer:
+                self._observer(message)
+
+    def _export_when(self, finished: Future[None], run: Run) -> None:
+        finished.result()
+        try:
+            export(run.folder)
+        except CellvigilError as error:  # the results are safe in the journal, and other runs must go on
+            if not self.settings.intake:
+                raise
+            log.error("%s", error)
+
+    def _close_runs(self) -> None:
+        for run in self._runs.values():
+            with closing(run.journal):
+                if not run.finished and self._scheduler and not self._scheduler.failure:
+                    run.commit([RunStatus(state="stopped")])
+
+
+def _claim(folder: Path) -> filelock.AcquireReturnProxy:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        return filelock.FileLock(folder / ".lock", thread_local=False).acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise CellvigilError(f"Another cellvigil is writing to {folder}. Stop it, or choose another --out.") from error
+    except OSError as error:
+        raise CellvigilError(f"Cannot write to {folder} ({error.strerror}). Choose another --out.") from error
+
+
+def _earlier_runs(out: Path) -> Heads:
+    heads = {}
+    for path in sorted(out.glob(f"*/{FILE}")):  # a run's id begins with its date and time
+        try:
+            with closing(Journal(path.parent)) as journal:
+                heads[path.parent.name] = path.parent, journal.last_seq()
+        except CellvigilError as error:
+            log.warning("%s", error)
+    return heads

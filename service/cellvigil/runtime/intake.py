@@ -1,0 +1,64 @@
+"""Receives the frames that `attach` sends. `sources.parcels` describes the exchange."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+import msgspec
+
+from cellvigil.codec import pack, unpack
+from cellvigil.errors import CellvigilError
+from cellvigil.runtime.sockets import Service, Socket
+from cellvigil.sources.parcels import Dispatch, Parcel, Receipt
+
+log = logging.getLogger(__name__)
+LARGEST_PARCEL_BYTES = 2**30
+Deliver = Callable[[Parcel, Callable[[str], None]], Future[None]]  # the callable is told why a frame is turned away
+
+
+@dataclass
+class _Sender:
+    settled: int
+    unsettled: deque[Future[None]] = field(default_factory=deque)
+    problem: str = ""
+
+    @property
+    def received(self) -> int:
+        return self.settled + len(self.unsettled)
+
+    def complain(self, problem: str) -> None:
+        if problem != self.problem:
+            log.error("Frames cannot be analysed. %s", problem)
+        self.problem = problem
+
+
+class IntakeService(Service):
+    def __init__(self, socket: Socket, deliver: Deliver, replay_address: str) -> None:
+        super().__init__(socket)
+        self._deliver, self._replay_address = deliver, replay_address
+        self._senders: dict[str, _Sender] = {}
+
+    def _serve(self) -> None:
+        while not self._closing.is_set():
+            if received := self._receive(0.1):
+                envelope, data = received
+                try:
+                    dispatch = unpack(data, Dispatch)
+                except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                    log.warning("Ignored a message on the intake socket that is no frame (%s).", error)
+                else:
+                    self._reply(envelope, pack(self._accept(dispatch)))
+
+    def _accept(self, dispatch: Dispatch) -> Receipt:
+        sender = self._senders.setdefault(dispatch.sender, _Sender(dispatch.settled))
+        if dispatch.parcel and dispatch.number == sender.received + 1:
+            try:
+                sender.unsettled.append(self._deliver(dispatch.parcel, sender.complain))
+            except (CellvigilError, OSError) as error:  # the sender keeps the parcel, and tries again
+                sender.complain(str(error))
+        while sender.unsettled and sender.unsettled[0].done() and not sender.unsettled[0].exception():
+            sender.unsettled.popleft()
+            sender.settled += 1
+        return Receipt(sender.received, sender.settled, self._replay_address, sender.problem)

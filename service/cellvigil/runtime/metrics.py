@@ -1,0 +1,110 @@
+"""Prometheus metrics, and the HTTP server that offers them."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from socketserver import ThreadingMixIn
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+
+import msgspec
+from prometheus_client import CollectorRegistry, Counter, Histogram, make_wsgi_app
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from cellvigil.alerts.surge import RULE
+from cellvigil.errors import CellvigilError
+from cellvigil.messages import Alert, Death, FrameReport, Message, Mitosis
+from cellvigil.protocol import Summary
+
+_BUCKETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1200)  # seconds
+
+
+class Metrics(Collector):
+    """Counters run from the daemon's start. Gauges are read off `summarise` at each scrape."""
+
+    def __init__(self, summarise: Callable[[], Summary]) -> None:
+        self.registry, self.summarise = CollectorRegistry(), summarise
+        shared: dict[str, Any] = {"namespace": "cellvigil", "registry": self.registry}
+        self.stages = Histogram(
+            "stage_seconds", "Time per frame; total is arrival to publication", ["stage"], buckets=_BUCKETS, **shared
+        )
+        self._frames = Counter("frames", "Frames accounted for", ["status"], **shared)
+        self._events = Counter("events", "Divisions and deaths", ["kind"], **shared)
+        self._alerts = Counter("alerts", "Alerts raised", ["rule"], **shared)
+        # A series that first appears with a 1 would hide that first rise from increase().
+        for counter, labels in (
+            (self._frames, ("analysed", "rejected", "skipped")),
+            (self._events, ("mitosis", "death")),
+            (self._alerts, (RULE,)),
+        ):
+            for label in labels:
+                counter.labels(label)
+        self.registry.register(self)
+
+    def observe(self, seconds: Mapping[str, float]) -> None:
+        for stage, spent in seconds.items():
+            self.stages.labels(stage).observe(spent)
+
+    def count(self, message: Message) -> None:
+        match message:
+            case FrameReport():
+                self._frames.labels(message.status).inc()
+            case Mitosis() | Death():
+                self._events.labels(message.kind).inc()
+            case Alert(state="firing"):
+                self._alerts.labels(message.rule).inc()
+
+    def collect(self) -> Iterator[Metric]:
+        summary = self.summarise()
+        yield GaugeMetricFamily("cellvigil_queue_depth", "Frames waiting or being analysed", summary.waiting)
+        if summary.last_frame_age_s is not None:
+            yield GaugeMetricFamily(
+                "cellvigil_last_frame_age_seconds", "Since a frame arrived", summary.last_frame_age_s
+            )
+        live = GaugeMetricFamily("cellvigil_live_cells", "In the newest run", labels=["field"])
+        firing = GaugeMetricFamily("cellvigil_alert_firing", "In the newest run", labels=["rule", "scope"])
+        for run in summary.runs[-1:]:
+            for field, cells in run.live.items():
+                live.add_metric([field], cells)
+            for alert in run.firing:
+                firing.add_metric(alert.split("/"), 1)
+        yield from (live, firing)
+
+
+class _Server(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+    allow_reuse_address = os.name != "nt"  # on Windows it would let a second daemon take a port that is in use
+
+
+class _QuietHandler(WSGIRequestHandler):
+    timeout = 30
+
+    def log_message(self, *_: Any) -> None:
+        """A scrape every few seconds is not news."""
+
+
+class HttpServer:
+    def __init__(self, address: str, metrics: Metrics) -> None:
+        self._metrics, self._expose = metrics, make_wsgi_app(metrics.registry)
+        host, _, port = address.removeprefix("http://").rstrip("/").rpartition(":")
+        try:
+            self._server = make_server(host or "127.0.0.1", int(port), self._respond, _Server, _QuietHandler)
+        except (OSError, ValueError, OverflowError) as error:
+            raise CellvigilError(f"Cannot listen on {address} ({error}). Give --http a free HOST:PORT.") from error
+        threading.Thread(target=self._server.serve_forever, args=(0.1,), name="cellvigil-http", daemon=True).start()
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def _respond(self, environ: dict[str, Any], start: Callable[..., Any]) -> Iterable[bytes]:
+        match environ["PATH_INFO"]:
+            case "/metrics":
+                page: Iterable[bytes] = self._expose(environ, start)
+                return page
+            case "/healthz":
+                start("200 OK", [("Content-Type", "application/json")])
+                return [msgspec.json.encode(self._metrics.summarise())]
+        start("404 Not Found", [("Content-Type", "text/plain")])
+        return [b"There are /metrics and /healthz.\n"]

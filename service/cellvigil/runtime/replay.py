@@ -1,0 +1,80 @@
+"""The reliable way to read: long polls for the messages after a cursor, straight from the journals."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from cellvigil.protocol import ReplayReply, ReplayRequest, Summary
+from cellvigil.runtime.journal import Journal
+from cellvigil.runtime.sockets import Service, Socket
+
+_MOST_ROWS, _MOST_BYTES = 1000, 2**20  # of one reply
+_MOST_WAITING = 1000
+_FAREWELL_S, _LONGEST_FAREWELL_S = 0.3, 5.0
+Heads = dict[str, tuple[Path, int]]  # run -> its folder and last seq, oldest run first
+
+
+@dataclass
+class _Poll:
+    envelope: list[bytes]
+    request: ReplayRequest
+    deadline: float
+    runs: int  # how many there were: a new one ends the wait, so that readers of all runs hear of it
+
+
+class ReplayService(Service):
+    def __init__(self, socket: Socket, heads: Callable[[], Heads], summarise: Callable[[], Summary]) -> None:
+        super().__init__(socket)
+        self._heads, self._summarise = heads, summarise
+        self._polls: list[_Poll] = []
+        self._last_gave = self._last_asked = -float("inf")
+
+    def _serve(self) -> None:
+        while not self._closing.is_set():
+            self._turn()
+        # Readers that are keeping up get the last messages too, before the daemon goes.
+        began = time.monotonic()
+        if self._polls or began - self._last_asked < _LONGEST_FAREWELL_S:
+            self._last_gave = began
+            while time.monotonic() < min(self._last_gave + _FAREWELL_S, began + _LONGEST_FAREWELL_S):
+                self._turn()
+
+    def _turn(self) -> None:
+        if received := self._receive(0.005 if self._polls else 0.1):
+            self._admit(*received)
+        heads = self._heads()
+        self._polls = [poll for poll in self._polls if not self._answer(poll, heads)]
+
+    def _admit(self, envelope: list[bytes], text: bytes) -> None:
+        try:
+            request = msgspec.json.decode(text, type=ReplayRequest)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            self._reply(envelope, msgspec.json.encode(ReplayReply(None, [], 0, {}, error=f"Bad request: {error}")))
+            return
+        if request.summary:
+            self._reply(envelope, msgspec.json.encode(self._summarise()))
+        else:
+            self._last_asked = time.monotonic()
+            deadline = self._last_asked + request.wait_s * (len(self._polls) < _MOST_WAITING)
+            self._polls.append(_Poll(envelope, request, deadline, len(self._heads())))
+
+    def _answer(self, poll: _Poll, heads: Heads) -> bool:
+        request, bodies = poll.request, list[bytes]()
+        run = request.run or next(reversed(heads), None)
+        folder, last = heads.get(run or "", (None, 0))
+        if folder and request.after < last:
+            with closing(Journal(folder)) as journal:
+                bodies, cursor = journal.page(request.after, tuple(request.prefixes), _MOST_ROWS, _MOST_BYTES)
+            request = poll.request = structs.replace(request, run=run, after=cursor)
+            self._last_gave = time.monotonic()
+        if not bodies and time.monotonic() < poll.deadline and len(heads) == poll.runs:
+            return False
+        runs = {name: seq for name, (_, seq) in heads.items()}
+        reply = ReplayReply(run, [msgspec.Raw(body) for body in bodies], request.after, runs)
+        self._reply(poll.envelope, msgspec.json.encode(reply))
+        return True

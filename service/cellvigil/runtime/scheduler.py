@@ -1,0 +1,216 @@
+"""Decides which frame a worker gets next, and commits what comes back. One thread does both."""
+
+import logging
+import threading
+import time
+import zlib
+from collections import deque
+from concurrent.futures import BrokenExecutor, Future
+from dataclasses import dataclass
+from dataclasses import field as default
+
+import numpy as np
+
+from cellvigil.errors import CellvigilError
+from cellvigil.frames import Exposure
+from cellvigil.messages import FrameReport, RunStatus, Unanalysed
+from cellvigil.runtime.metrics import Metrics
+from cellvigil.runtime.run import Run
+from cellvigil.runtime.workers import Outcome, Workers
+
+log = logging.getLogger(__name__)
+LARGEST_BACKLOG_BYTES = 2**31
+_ATTEMPTS = 3  # a worker's death may be another frame's fault, or nobody's
+
+
+@dataclass(eq=False)
+class Job:
+    run: Run
+    field: str
+    work: Exposure | FrameReport | None  # a report needs only committing; None flushes the field
+    patience_s: float = float("inf")
+    checksum: int | None = None
+    attempts: int = 0
+    received: float = default(default_factory=time.monotonic)
+    done: Future[None] = default(default_factory=Future)
+
+    @property
+    def nbytes(self) -> int:
+        return self.work.image.nbytes if isinstance(self.work, Exposure) else 0
+
+    def give_up(self, status: Unanalysed, reason: str) -> None:
+        assert isinstance(self.work, Exposure)
+        self.work = FrameReport(**self.work.stamp.header(), status=status, reason=reason)
+
+
+class Scheduler:
+    """Each field has a queue and at most one frame in flight. The field that has waited longest for a turn is next."""
+
+    def __init__(self, workers: Workers, metrics: Metrics) -> None:
+        self._workers, self._metrics = workers, metrics
+        self._changed = threading.Condition()
+        self._arrived: deque[Job] = deque()
+        self._finishing: dict[Run, Future[None]] = {}
+        self._stopping = self._wake = False
+        self.waiting = self._backlog_bytes = 0
+        self.failure: BaseException | None = None
+        # The thread's own:
+        self._queues: dict[tuple[Run, str], deque[Job]] = {}  # in the order of their turns
+        self._flying: dict[tuple[Run, str], Future[Outcome]] = {}  # for the job at the head of that queue
+        self._thread = threading.Thread(target=self._serve, name="cellvigil-scheduler", daemon=True)
+        self._thread.start()
+
+    def submit(self, run: Run, work: Exposure | FrameReport, patience_s: float | None) -> Future[None]:
+        """The future is done once the frame is committed.
+
+        A frame with `patience_s` is live: it never blocks the caller, and is skipped if it has to wait longer.
+        Any other is never skipped, and blocks the caller while the workers have enough to do.
+        """
+        job = Job(run, work.stamp.field if isinstance(work, Exposure) else work.field, work, patience_s or float("inf"))
+        if isinstance(work, Exposure):
+            job.checksum = zlib.crc32(np.ascontiguousarray(work.image).data)
+        with self._changed:
+            if patience_s is None:
+                self._changed.wait_for(lambda: self.waiting < 2 * self._workers.count + 1 or self.failure)
+            elif job.nbytes and self._backlog_bytes + job.nbytes > LARGEST_BACKLOG_BYTES:
+                job.give_up("skipped", "overload: the frames that are waiting fill the memory set aside for them")
+            self._accept(job)
+        return job.done
+
+    def finish(self, run: Run) -> Future[None]:
+        """After the frames that are waiting, decide the run's open windows and close it."""
+        with self._changed:
+            self._rouse()
+            return self._finishing.setdefault(run, Future())
+
+    def close(self) -> None:
+        """Finish the frames in hand."""
+        with self._changed:
+            self._stopping = self._wake = True
+            self._changed.notify_all()
+        self._thread.join()
+
+    def _accept(self, job: Job) -> None:
+        self._rouse()
+        self._arrived.append(job)
+        self.waiting, self._backlog_bytes = self.waiting + 1, self._backlog_bytes + job.nbytes
+
+    def _rouse(self) -> None:
+        if self.failure:
+            raise self.failure
+        self._wake = True
+        self._changed.notify_all()
+
+    def _on_landing(self, _: object) -> None:
+        with self._changed:
+            self._wake = True
+            self._changed.notify_all()
+
+    def _serve(self) -> None:
+        try:
+            while self._take_arrivals():
+                for key in [key for key, future in self._flying.items() if future.done()]:
+                    self._land(key)
+                for key in list(self._queues):
+                    self._launch(key)
+                self._close_runs()
+        except BaseException as error:  # such as a full disk: nothing more can be saved
+            with self._changed:
+                self.failure = error
+                jobs = [*self._arrived, *(job for queue in self._queues.values() for job in queue)]
+                for future in [*(job.done for job in jobs), *self._finishing.values()]:
+                    future.set_exception(error)
+                self._changed.notify_all()
+
+    def _take_arrivals(self) -> bool:
+        """Wait for something to do. False when it is time to stop."""
+        with self._changed:
+            if self._stopping and not self.waiting and not self._finishing:
+                return False
+            self._changed.wait_for(lambda: self._wake, timeout=0.1 if self.waiting else None)  # patience runs out
+            self._wake = False
+            while self._arrived:
+                job = self._arrived.popleft()
+                self._queues.setdefault((job.run, job.field), deque()).append(job)
+        return True
+
+    def _launch(self, key: tuple[Run, str]) -> None:
+        queue = self._queues[key]
+        while queue and key not in self._flying:
+            job = queue[0]
+            work, waited_s, journal = job.work, time.monotonic() - job.received, job.run.journal
+            is_free = len(self._flying) < self._workers.count
+            if isinstance(work, Exposure) and not is_free and waited_s <= job.patience_s:
+                return
+            if work is not None and self._is_known(job, work.stamp.frame if isinstance(work, Exposure) else work.frame):
+                self._retire(key)
+            elif isinstance(work, FrameReport):
+                job.run.commit([work], job.field, checksum=job.checksum)
+                self._retire(key)
+            elif work is not None and waited_s > job.patience_s:
+                self._forget_pixels(job, "skipped", f"overload: waited longer than {job.patience_s:g} s")
+            elif is_free:
+                self._metrics.stages.labels("queue").observe(waited_s)
+                self._flying[key] = self._workers.submit(journal.state(job.field), work)
+                self._flying[key].add_done_callback(self._on_landing)
+            else:
+                return
+
+    def _is_known(self, job: Job, frame: int) -> bool:
+        """A frame that is sent twice is ignored. Another picture under its number is a mix-up, and stops the run."""
+        run = job.run
+        if frame <= run.journal.last_frame(job.field):
+            known = run.journal.checksum(job.field, frame)
+            if None not in (known, job.checksum) and known != job.checksum:
+                raise CellvigilError(f"{run.folder} holds the results of other images. Choose another --out.")
+            return True
+        if run.finished:
+            raise CellvigilError(f"The run in {run.folder} is finished and takes no more frames. Choose another --out.")
+        return False
+
+    def _land(self, key: tuple[Run, str]) -> None:
+        job, future = self._queues[key][0], self._flying.pop(key)
+        self._queues[key] = self._queues.pop(key)  # to the back of the line
+        job.attempts += 1
+        if (error := future.exception()) is None:
+            outcome, began = future.result(), time.monotonic()
+            job.run.commit(outcome.messages, job.field, outcome.state, job.checksum)
+            ended = time.monotonic()
+            self._metrics.observe(outcome.seconds | {"commit": ended - began, "total": ended - job.received})
+            self._retire(key)
+        elif isinstance(error, BrokenExecutor) and job.attempts < _ATTEMPTS:
+            log.warning("A worker has died. Its frame goes to a new one.")
+        elif job.work is None:
+            raise error
+        else:
+            log.error("The analysis of a frame of %s failed", job.field, exc_info=error)
+            self._forget_pixels(job, "rejected", f"damaged: its analysis failed ({type(error).__name__})")
+
+    def _forget_pixels(self, job: Job, status: Unanalysed, reason: str) -> None:
+        with self._changed:
+            self._backlog_bytes -= job.nbytes
+            job.give_up(status, reason)
+
+    def _retire(self, key: tuple[Run, str]) -> None:
+        job = self._queues[key].popleft()
+        with self._changed:
+            self.waiting, self._backlog_bytes = self.waiting - 1, self._backlog_bytes - job.nbytes
+            self._changed.notify_all()
+        job.done.set_result(None)
+
+    def _close_runs(self) -> None:
+        with self._changed:
+            busy = {job.run for job in self._arrived} | {run for (run, _), queue in self._queues.items() if queue}
+            ready = [run for run in self._finishing if run not in busy]
+        for run in ready:
+            if fields := run.journal.open_fields():
+                with self._changed:
+                    for name in fields:
+                        self._accept(Job(run, name, None))
+                continue
+            if not run.finished:
+                run.commit([RunStatus(state="finished")])
+            self._queues = {key: queue for key, queue in self._queues.items() if key[0] is not run}
+            with self._changed:
+                done = self._finishing.pop(run)
+            done.set_result(None)

@@ -1,0 +1,122 @@
+"""The processes that analyse. They hold the model, and nothing of any field."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import loky
+import psutil
+
+from cellvigil.codec import pack, unpack
+from cellvigil.errors import CellvigilError
+from cellvigil.frames import Exposure
+from cellvigil.messages import Message
+from cellvigil.model import Method
+
+if TYPE_CHECKING:
+    from cellvigil.analysis.adherent import Adherent
+
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
+)
+_method: Method  # in a worker
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: bytes
+    messages: list[Message]
+    seconds: dict[str, float]  # by stage
+
+
+def step(analysis: "Adherent", saved: bytes | None, exposure: Exposure | None) -> Outcome:
+    """(state, input) -> (state, results). No exposure stands for the end of the source."""
+    from cellvigil.analysis.adherent import FieldState
+
+    seconds, last = dict[str, float](), time.perf_counter()
+
+    def lap(stage: str) -> None:
+        nonlocal last
+        seconds[stage] = seconds.get(stage, 0) - last + (last := time.perf_counter())
+
+    if saved is not None:
+        state = unpack(saved, FieldState)
+    else:
+        assert exposure is not None
+        state = analysis.start(exposure.interval_s)
+    lap("state")
+    messages = analysis.step(state, exposure, lap) if exposure else analysis.flush(state)
+    lap("flush" if exposure is None else "state")
+    saved = pack(state)
+    lap("state")
+    return Outcome(saved, messages, seconds)
+
+
+class Workers:
+    """loky starts fresh interpreters without running the caller's script again, so that needs no `__main__` guard."""
+
+    def __init__(self, method: Method, count: int) -> None:
+        self.count, self._method = count, method
+        self._pool = self._new_pool()
+
+    def wait_until_ready(self) -> None:
+        """Kernels are compiled, or loaded from the cache, before the first frame has to wait for them."""
+        for ready in [self._pool.submit(_report_ready) for _ in range(self.count)]:
+            ready.result()
+
+    def submit(self, saved: bytes | None, exposure: Exposure | None) -> Future[Outcome]:
+        try:
+            future: Future[Outcome] = self._pool.submit(_step, saved, exposure)
+        except loky.BrokenProcessPool:  # a worker was killed
+            self._pool = self._new_pool()
+            future = self._pool.submit(_step, saved, exposure)
+        return future
+
+    def close(self, abruptly: bool = False) -> None:
+        self._pool.shutdown(kill_workers=abruptly)
+
+    def _new_pool(self) -> loky.ProcessPoolExecutor:
+        arguments = self._method, os.getpid()
+        return loky.ProcessPoolExecutor(self.count, initializer=_begin, initargs=arguments, env=_ONE_THREAD)
+
+
+def _begin(method: Method, daemon_pid: int) -> None:
+    global _method
+    _method = method
+    # Ctrl-C and service managers signal the whole group. The daemon decides when its workers stop.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_die_with, args=(daemon_pid,), daemon=True).start()
+    with contextlib.suppress(psutil.AccessDenied):  # the acquisition comes first
+        psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 5))
+    with contextlib.suppress(CellvigilError):  # the first task raises it again, where the daemon can read it
+        _analysis()
+
+
+def _die_with(pid: int) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        daemon = psutil.Process(pid)
+        while daemon.is_running() and daemon.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(1)
+    os._exit(1)
+
+
+@cache
+def _analysis() -> "Adherent":
+    from cellvigil.analysis.profiles import prepare
+
+    return prepare(_method)
+
+
+def _report_ready() -> None:
+    _analysis()
+
+
+def _step(saved: bytes | None, exposure: Exposure | None) -> Outcome:
+    return step(_analysis(), saved, exposure)

@@ -1,0 +1,145 @@
+"""The settings. Each is an option of the commands, a key of the TOML file and a keyword of `analyze`."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_type_hints
+
+import msgspec
+from msgspec import Meta, Struct
+
+from cellvigil.errors import CellvigilError
+
+PORTS = {
+    "publish": "tcp://127.0.0.1:5556",
+    "replay": "tcp://127.0.0.1:5557",
+    "intake": "tcp://127.0.0.1:5558",
+    "http": "127.0.0.1:8750",
+}
+FINEST_PIXEL_UM, COARSEST_PIXEL_UM = 0.05, 7.0
+_UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400}
+
+
+class Duration(float):
+    """Seconds. Written with a unit, since a bare 10 is minutes to one person and seconds to the next."""
+
+    @classmethod
+    def parse(cls, value: object) -> "Duration":
+        text = f"{value.total_seconds()}s" if isinstance(value, timedelta) else str(value)
+        for unit, seconds in _UNITS.items():
+            match = re.fullmatch(rf"\s*(\d{{1,9}}(?:\.\d*)?|\.\d+)\s*(?:{unit})\s*", text, re.IGNORECASE)
+            if match and float(match[1]) > 0:
+                return cls(float(match[1]) * seconds)
+        raise ValueError("expected a time above zero with its unit, such as 30s, 10min or 1.5h")
+
+
+def _about(placeholder: str, description: str, **limits: Any) -> Meta:
+    return Meta(title=placeholder, description=description, **limits)
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    out: Annotated[Path | None, _about("DIR", "folder for the journal and the tables")] = None
+    profile: Annotated[Literal["adherent"], _about("NAME", "the kind of experiment: adherent")] = "adherent"
+    model: Annotated[Path | None, _about("DIR", "a model other than the profile's own")] = None
+    pixel_size: Annotated[
+        Annotated[float, Meta(ge=FINEST_PIXEL_UM, le=COARSEST_PIXEL_UM)] | None,
+        _about("UM", "µm per pixel, such as 1.3 (default: from the metadata)"),
+    ] = None
+    cell_diameter: Annotated[
+        Annotated[float, Meta(ge=4, le=500)] | None,
+        _about("PX", "where the pixel size is unknown: the diameter of a circle with a typical cell's area"),
+    ] = None
+    interval: Annotated[
+        Duration | None, _about("TIME", "between frames, such as 10min (default: from the metadata)")
+    ] = None
+    channel: Annotated[str | None, _about("NAME", "the channel to analyse (default: the transmitted-light one)")] = None
+    division_lag: Annotated[Duration, _about("TIME", "until links and divisions are final (default: 60min)")] = (
+        Duration(3600)
+    )
+    death_lag: Annotated[Duration, _about("TIME", "until states and deaths are final (default: 3h)")] = Duration(10800)
+    outlines: Annotated[bool, _about("", "add the cells' outlines to the provisional tracks")] = False
+    instrument: Annotated[str, _about("NAME", "this microscope's name in messages (default: microscope)")] = (
+        "microscope"
+    )
+    workers: Annotated[
+        Annotated[int, Meta(ge=1, le=60)] | None,
+        _about("N", "processes that analyse fields side by side (default: half of the cores, 4 at most)"),
+    ] = None
+    max_latency: Annotated[
+        Duration | None,
+        _about("TIME", "a live frame that waits longer is skipped (default: two intervals, at least 10s)"),
+    ] = None
+    publish: Annotated[str | None, _about("ADDRESS", f"the PUB socket, as in {PORTS['publish']}")] = None
+    replay: Annotated[str | None, _about("ADDRESS", f"the replay socket, as in {PORTS['replay']}")] = None
+    intake: Annotated[str | None, _about("ADDRESS", f"where attach() sends frames, as in {PORTS['intake']}")] = None
+    http: Annotated[str | None, _about("HOST:PORT", f"/metrics and /healthz, as in {PORTS['http']}")] = None
+
+    def with_ports(self, *names: str) -> "Settings":
+        """These settings with the named sockets open, on their usual ports unless others are given."""
+        return msgspec.structs.replace(self, **{name: getattr(self, name) or PORTS[name] for name in names})
+
+    def folder(self) -> Path:
+        if self.out is None:
+            raise CellvigilError("There is no folder for the results. Give one with --out DIR.")
+        return self.out
+
+
+SETTING_TYPES = get_type_hints(Settings, include_extras=True)
+
+
+def option_name(setting: str) -> str:
+    return "--" + setting.replace("_", "-")
+
+
+def make_settings(given: Mapping[str, object], config: Path | None = None) -> Settings:
+    """Values that are `given`, and not None, overrule those of the TOML file."""
+    values = _read_config(config) if config else {}
+    chosen = {name: _convert(name, value, "") for name, value in given.items() if value is not None}
+    if chosen.keys() & (scales := {"pixel_size", "cell_diameter"}):
+        values = {name: value for name, value in values.items() if name not in scales}
+    settings = Settings(**values | chosen)
+    if settings.pixel_size and settings.cell_diameter:
+        raise CellvigilError("Both --pixel-size and --cell-diameter set the scale. Give only one of them.")
+    return settings
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise CellvigilError(f"Cannot read {path} ({error.strerror}). Check the path after --config.") from error
+    except ValueError as error:
+        remedy = "Save it as UTF-8, with lines such as interval = '10min', and text and paths in single quotes."
+        raise CellvigilError(f"{path} is not valid TOML ({error}). {remedy}") from error
+    values = {}
+    for key, written in table.items():
+        name = key.lower().replace("-", "_")
+        if name in values:
+            raise CellvigilError(f"{path} sets {key} twice. Remove one of the lines.")
+        value = _convert(name, written, f" in {path}")
+        values[name] = path.parent / value if isinstance(value, Path) else value
+    return values
+
+
+def _convert(name: str, value: object, where: str) -> Any:
+    if name not in SETTING_TYPES:
+        similar = difflib.get_close_matches(name, SETTING_TYPES, n=1)
+        remedy = f"Did you mean {similar[0]}?" if similar else f"The settings are: {', '.join(SETTING_TYPES)}."
+        raise CellvigilError(f"Unknown setting {name!r}{where}. {remedy}")
+    try:
+        return msgspec.convert(value, SETTING_TYPES[name], strict=False, dec_hook=_parse)
+    except msgspec.ValidationError as error:
+        meta = SETTING_TYPES[name].__metadata__[-1]
+        usage = f"{option_name(name)} {meta.title}: {meta.description}"
+        raise CellvigilError(f"{value!r} will not do for {name}{where} ({error}). Use {usage}.") from error
+
+
+def _parse(kind: type, value: Any) -> object:
+    if kind is Duration:
+        return Duration.parse(value)
+    if not str(value).isprintable():
+        raise ValueError("a backslash in double quotes became a control character; write paths in single quotes")
+    return Path(value).expanduser()

@@ -1,0 +1,106 @@
+"""The CRFs against enumeration of every path, and their gradients against finite differences."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec import structs
+from scipy.special import logsumexp
+
+from cellvigil.analysis.crf import states, tlhcrf
+from cellvigil.analysis.crf.chain import forward_backward
+from cellvigil.model import BirthCrf, StateCrf
+
+seeds = st.integers(0, 2**32)
+
+
+@given(seeds, st.integers(1, 5), st.integers(1, 3), st.sampled_from([1, 300]))
+def test_chain_kernel_matches_enumeration(seed, steps, count, scale):
+    rng = np.random.default_rng(seed)
+    unary, pairwise = rng.normal(0, scale, (3, steps, count)), rng.normal(0, scale, (steps - 1, count, count))
+    lengths = rng.integers(1, steps + 1, 3)
+    log_z, marginals, pairs = forward_backward(unary, pairwise, lengths, True)
+    for n, length in enumerate(lengths):
+        paths, at = np.array(list(itertools.product(range(count), repeat=length))), np.arange(length)
+        scores = unary[n, at, paths].sum(axis=1) + pairwise[at[:-1], paths[:, :-1], paths[:, 1:]].sum(axis=1)
+        singles, doubles = np.zeros_like(marginals[n]), np.zeros_like(pairs[n])
+        for path, weight in zip(paths, np.exp(scores - logsumexp(scores)), strict=True):
+            singles[at, path] += weight
+            doubles[at[:-1], path[:-1], path[1:]] += weight
+        assert log_z[n] == pytest.approx(logsumexp(scores))
+        np.testing.assert_allclose(marginals[n], singles, atol=1e-9)
+        np.testing.assert_allclose(pairs[n], doubles, atol=1e-9)
+
+
+def random_birth_crf(rng):
+    return BirthCrf(rng.normal(size=(2, 3)), rng.normal(size=(4, 2, 2)), rng.normal(size=(3, 2)))
+
+
+def random_state_crf(rng):
+    return StateCrf(rng.normal(size=(3, states.FEATURES)), rng.normal(size=3), rng.normal(size=(2, 3, 3)))
+
+
+@given(seeds, st.integers(1, 4))
+def test_tlhcrf_matches_the_thesis_equation(seed, z):
+    rng = np.random.default_rng(seed)
+    crf, window = random_birth_crf(rng), rng.normal(size=(5, 3))
+
+    def log_weight(labels):
+        kinds = ["NN", "BB", "BA", "AA"]
+        return logsumexp(
+            [
+                sum(window[j] @ crf.state[h[j]] + crf.sublabel["NBA".index(labels[j]), h[j]] for j in range(5))
+                + sum(crf.transition[kinds.index(labels[j : j + 2]), h[j], h[j + 1]] for j in range(4))
+                for h in itertools.product(range(2), repeat=5)
+            ]
+        )
+
+    birth, none = log_weight("B" * z + "A" * (5 - z)), log_weight("NNNNN")
+    assert tlhcrf.birth_probability(crf, window[None], z)[0] == pytest.approx(np.exp(birth - np.logaddexp(birth, none)))
+
+
+@given(seeds, st.sampled_from([states.UNSEEN, states.SPREAD, states.ROUNDED, states.DEAD]))
+def test_state_crf_matches_enumeration_of_the_paths_without_resurrection(seed, before):
+    rng = np.random.default_rng(seed)
+    crf, features = random_state_crf(rng), rng.normal(size=(4, states.FEATURES))
+    start, expected = crf.initial if before == states.UNSEEN else crf.transition[0, before], np.zeros((4, 3))
+    for path in itertools.product(range(3), repeat=4):
+        if all(b == states.DEAD for a, b in itertools.pairwise((before, *path)) if a == states.DEAD):
+            score = start[path[0]] + sum(features[t] @ crf.emission[s] for t, s in enumerate(path))
+            expected[range(4), path] += np.exp(
+                score + sum(crf.transition[0][pair] for pair in itertools.pairwise(path))
+            )
+    found = states.state_probabilities(
+        crf, features[None], np.array([4]), np.ones((1, 4, 3), bool), np.array([before]), 600
+    )
+    np.testing.assert_allclose(found[0], expected / expected[0].sum(), atol=1e-9)
+
+
+def assert_gradient(objective, crf):
+    for array, slope in zip(structs.astuple(crf), structs.astuple(objective(crf)[1]), strict=True):
+        for index in np.ndindex(array.shape):
+            array[index] += 1e-5
+            above = objective(crf)[0]
+            array[index] -= 2e-5
+            below = objective(crf)[0]
+            array[index] += 1e-5
+            assert slope[index] == pytest.approx((above - below) / 2e-5, abs=1e-5)
+
+
+def test_tlhcrf_gradient():
+    rng = np.random.default_rng(0)
+    windows, births = rng.normal(size=(6, 5, 3)), np.arange(6) % 2 == 0
+    assert_gradient(lambda crf: tlhcrf.loss_and_gradient(crf, windows, 2, births), random_birth_crf(rng))
+
+
+@pytest.mark.parametrize("interval_s", [120, 3600])
+def test_state_crf_gradient(interval_s):
+    rng = np.random.default_rng(0)
+    features, lengths = rng.normal(size=(4, 5, states.FEATURES)), np.array([5, 1, 3, 5])
+    allowed = rng.random((4, 5, 3)) < 0.5
+    allowed[:, :, states.ROUNDED] = True
+    assert_gradient(
+        lambda crf: states.loss_and_gradient(crf, features, lengths, allowed, interval_s), random_state_crf(rng)
+    )

@@ -1,0 +1,103 @@
+import csv
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+
+import numpy as np
+import useq
+
+from cellvigil.analysis.detection.cells import Cells
+from cellvigil.frames import Exposure, Stamp
+from cellvigil.simulation.microscope import virtual_microscope
+
+PIXEL_UM, INTERVAL = 1.3, "10min"
+CALIBRATION = ("--pixel-size", PIXEL_UM, "--interval", INTERVAL)
+TABLES = ("frames", "cells", "tracks", "events", "alerts")
+PATIENCE_S = 180  # only so that a broken test ends; a first start has to compile
+
+
+def table(folder, name):
+    with (folder / f"{name}.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def tables(folder):
+    """All five, without the labels, which name the source."""
+    return {name: [{k: v for k, v in row.items() if k != "label"} for row in table(folder, name)] for name in TABLES}
+
+
+def free_addresses(*names):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in names]
+        ports = [s.getsockname()[1] for s in sockets]
+    return {n: f"{'' if n == 'http' else 'tcp://'}127.0.0.1:{port}" for n, port in zip(names, ports, strict=True)}
+
+
+def options(addresses):
+    return [word for name, address in addresses.items() for word in (f"--{name}", address)]
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "cellvigil", *map(str, arguments)]
+
+
+def run_cli(*arguments, **more):
+    return subprocess.run(command(*arguments), capture_output=True, encoding="utf-8", timeout=PATIENCE_S, **more)
+
+
+@contextmanager
+def running(arguments):
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, encoding="utf-8") as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def serving(out, addresses, *more):
+    with running(command("serve", "--out", out, *options(addresses), *more)) as process:
+        assert any("Ready" in line for line in process.stderr)
+        yield process
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
+
+
+def replay_core(movie, pixel_size_um=PIXEL_UM):
+    """A real engine whose camera shows the movie, and the sequence that takes all of it."""
+    core = virtual_microscope(lambda event: movie[event.index["t"]], movie.shape[1:], movie.dtype, pixel_size_um)
+    return core, useq.MDASequence(time_plan={"interval": 0, "loops": len(movie)})
+
+
+def exposure(image, frame, field="p0", pixel_size_um=PIXEL_UM, interval_s=600.0):
+    return Exposure(Stamp(field, field, frame, frame * interval_s), image, pixel_size_um, interval_s)
+
+
+def analyse(analysis, images, flush=True, **calibration):
+    """All the messages for a movie, without the runtime."""
+    frames = [exposure(image, frame, **calibration) for frame, image in enumerate(images)]
+    state = analysis.start(frames[0].interval_s)
+    messages = [message for frame in frames for message in analysis.step(state, frame)]
+    return messages + (analysis.flush(state) if flush else [])
+
+
+def cells_at(points, area=120.0):
+    """Plain cells at (x, y), or at (x, y, area)."""
+    rows = np.array([(*point, area)[:3] for point in points], np.float32).reshape(-1, 3)
+    ones = np.ones(len(rows), np.float32)
+    return Cells(
+        rows[:, :2].copy(),
+        ones,
+        rows[:, 2].copy(),
+        ones,
+        np.zeros((len(rows), 2), np.float32),
+        -4 * np.outer(ones, np.ones(5)),
+    )
