@@ -48,7 +48,7 @@ class Channel:
     """A request socket that survives a silent daemon: after a time-out it can simply ask again."""
 
     def __init__(self, address: str) -> None:
-        self._socket = zmq.Context.instance().socket(zmq.REQ)
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.REQ)
         for option, value in ((zmq.REQ_RELAXED, 1), (zmq.REQ_CORRELATE, 1), (zmq.LINGER, 0), (zmq.IMMEDIATE, 1)):
             self._socket.setsockopt(option, value)
         self._socket.sndhwm = 2  # or a frozen daemon would collect a copy of each retry

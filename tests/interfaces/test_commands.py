@@ -34,7 +34,8 @@ def hardware():
 
 
 def test_acquire_saves_the_images_and_analyses_them(analysis, hardware, tmp_path):
-    plan = "time_plan: {interval: 0.1, loops: 2}\nchannels: [DAPI, FITC]\nstage_positions: [{x: 0, y: 0, name: µ1}, {x: 5, y: 5}]"
+    plan = "time_plan: {interval: 0.1, loops: 2}\nchannels: [DAPI, FITC]\n"
+    plan += "stage_positions: [{x: 0, y: 0, name: µ1}, {x: 5, y: 5}]"
     (tmp_path / "plan.yaml").write_text(plan, encoding="utf-8-sig")
     arguments = ["acquire", "plan.yaml", "--mm-config", hardware, "--out", "R", *output_ports()]
     assert "Give --channel one of: 'DAPI', 'FITC'" in run_cli(*arguments, cwd=tmp_path).stderr

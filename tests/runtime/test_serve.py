@@ -155,7 +155,7 @@ def test_attach_says_when_no_daemon_answers_and_loses_nothing_to_a_killed_one(mo
         core.mda.run(sequence)
         assert not handle.flush()
         with serving(tmp_path, addresses, "--interval", INTERVAL):
-            seen = [report.frame for report, _ in zip(frames.poll(20), range(1), strict=False)]
+            seen = [next(iter(frames)).frame]
         with serving(tmp_path, addresses, "--interval", INTERVAL):
             assert handle.flush(PATIENCE_S)
             assert seen + [report.frame for report in frames.poll()] == list(range(36))

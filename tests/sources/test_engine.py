@@ -21,7 +21,6 @@ def core():
     core.loadSystemConfiguration()
     core.setProperty("Camera", "OnCameraCCDXSize", 64)
     core.setProperty("Camera", "OnCameraCCDYSize", 48)
-    core.setProperty("Camera", "Mode", "Noise")
     return core
 
 
@@ -37,6 +36,7 @@ def acquire(core, events):
 
 @pytest.mark.parametrize("order", ["tpcz", "tpzc", "ptcz", "tcpz", "ctpz"])
 def test_positions_channels_and_z_make_frames_as_soon_as_they_are_whole(core, order):
+    core.setProperty("Camera", "Mode", "Noise")
     positions = [{"x": 0, "y": 0, "name": "A1/µ x"}, {"x": 9, "y": 9, "name": "A1/µ x"}]
     plan = {"stage_positions": positions, "channels": ["DAPI", "FITC"], "z_plan": {"range": 2, "step": 1}}
     frames, taken, planes = acquire(core, useq.MDASequence(axis_order=order, time_plan=TIMES, **plan))

@@ -26,11 +26,11 @@ from cellvigil.analysis.tracking.lineage import NO_TRACK, Lineage, rows_of
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Bools, Floats, Image, Ints
 from cellvigil.frames import Exposure
-from cellvigil.messages import Death, FrameReport, Message, Mitosis
+from cellvigil.messages import Candidate, Death, FrameReport, Message, Mitosis
 from cellvigil.model import Method
 
 _ROUNDS_UP, _SPREADS_OUT = 0.7, 0.3  # P(rounded); the gap between them keeps one cell from being announced again
-_PROBATION_STEPS, _PROBATION_SCORE = 3, 0.36  # a new track's first frames must average this, unseen ones as 0
+_PROBATION_STEPS, _PROBATION_SCORE = 3, 0.42  # a new track's first frames must average this, unseen ones as 0
 
 
 class Recent(Struct):
@@ -85,7 +85,7 @@ class Adherent:
         before = state.recent[-1].seen if state.recent else None
         sight = observe(self._detector, image, view, before, state.images, timing.interval_s, lap)
         state.images, state.newest_frame = sight.images[: FRAMES_IN - 1], stamp.frame
-        messages = self._announce(state, sight)
+        messages: list[Message] = [*self._announce(state, sight)]
         lap("candidates")
         messages += self._link(state, stamp.frame - timing.division_lag)
         lap("lineage")
@@ -98,7 +98,7 @@ class Adherent:
         """Decide all that is open with the frames that there are."""
         return self._link(state, np.inf) + self._label(state, np.inf)
 
-    def _announce(self, state: FieldState, sight: Sight) -> list[Message]:
+    def _announce(self, state: FieldState, sight: Sight) -> list[Candidate]:
         seen, weights = sight.observation, self._weights
         rounded = self._states_at_a_glance(seen)[:, ROUNDED]
         if state.recent:

@@ -1,6 +1,7 @@
 """Reads a daemon's messages, each once and in order."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import takewhile
 from typing import Self
 
 import msgspec
@@ -31,6 +32,7 @@ class Subscriber:
         self.connected = False  # whether the last request was answered
         self._prefixes = [prefixes] if isinstance(prefixes, str) else list(prefixes)
         self._only, self._heads, self._channel = run, dict[str, int](), Channel(address)
+        self._passed_over: set[str] | None = set() if run else None  # older runs; None until the daemon has listed them
 
     def __iter__(self) -> Iterator[Message]:
         while True:
@@ -39,11 +41,13 @@ class Subscriber:
     def poll(self, timeout: float = 1.0) -> Iterator[Message]:
         """The messages that there are now, waiting up to `timeout` seconds if there are none."""
         wait_s = min(timeout, LONGEST_WAIT_S)
+        if self._passed_over is None and self._ask(0) is None:
+            return
         while reply := self._ask(wait_s):
             for message in map(decode, reply.messages):
                 self.cursors[message.run] = message.seq
                 yield message
-            if reply.run is not None:
+            if reply.run:
                 self.cursors[reply.run] = reply.cursor
             if self._behind() is None:
                 return
@@ -59,12 +63,13 @@ class Subscriber:
         self.close()
 
     def _behind(self) -> str | None:
-        return next((run for run, last in self._heads.items() if self.cursors.get(run, last) < last), None)
+        return next((run for run, last in self._heads.items() if self.cursors.get(run, 0) < last), None)
 
     def _ask(self, wait_s: float) -> ReplayReply | None:
-        followed = [run for run in self._heads if run in self.cursors] or list(self.cursors)
-        run = self._only or self._behind() or (followed[-1] if followed else None)
-        request = ReplayRequest(run, self.cursors.get(run or "", 0), self._prefixes, 0 if self._behind() else wait_s)
+        # No run is called "", so asking for that one only lists the runs, or waits for a first.
+        run = self._only or self._behind() or next(reversed(self._heads), "")
+        wait_s = 0 if self._behind() else wait_s
+        request = ReplayRequest(run, self.cursors.get(run, 0), self._prefixes, wait_s)
         answer = self._channel.ask(msgspec.json.encode(request), wait_s + _GRACE_S)
         self.connected = answer is not None
         if answer is None:
@@ -72,13 +77,10 @@ class Subscriber:
         reply = msgspec.json.decode(answer, type=ReplayReply)
         if reply.error:
             raise CellvigilError(reply.error)
-        self._heads, runs = reply.runs, list(reply.runs)
-        if self._only is None:
-            known = [index for index, name in enumerate(runs) if name in self.cursors or name == reply.run]
-            for name in runs[known[0] if known else -1 :]:
-                self.cursors.setdefault(name, 0)
-        else:
-            self._heads = {self._only: reply.runs.get(self._only, 0)}
+        if self._passed_over is None:
+            self._passed_over = set(takewhile(lambda name: name not in self.cursors, list(reply.runs)[:-1]))
+        followed = reply.runs.keys() & {self._only} if self._only else reply.runs.keys() - self._passed_over
+        self._heads = {name: last for name, last in reply.runs.items() if name in followed}
         return reply
 
 

@@ -89,7 +89,8 @@ class Viewing:
 
 
 def view_movie(detector: Detector, movie: LabelledMovie) -> Viewing:
-    viewing, sight = Viewing(movie, [], [], [], [], []), None
+    viewing = Viewing(movie, [], [], [], [], [])
+    sight: Sight | None = None
     for index, frame in enumerate(movie.frames):
         image = quantise(frame.contrast.astype(np.float32))
         before, earlier = (sight.observation, sight.images) if sight else (None, [])

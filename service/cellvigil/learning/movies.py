@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 from natsort import natsorted
 
+from cellvigil.analysis.detection.heads import FRAMES_IN
 from cellvigil.analysis.imaging.flatfield import MODEL_PIXEL_UM, flatten, resample
 from cellvigil.arrays import Bools, Floats, Image, Ints
 from cellvigil.simulation.culture import Phase
@@ -116,6 +117,30 @@ def read_labelled_set(folder: Path, masks: str, parts: Iterable[range]) -> list[
         ]
         movies.append(LabelledMovie(frames, about["interval_s"] or 600.0, parents))
         _label_rounding(movies[-1])
+    return movies
+
+
+def read_marked_cells(labels: Path, data: Path, pixel_size_um: float, columns: int) -> list[LabelledMovie]:
+    """Images of which a few cells have a state: `movie, frame, x, y, state`. Only the first `columns` are kept.
+
+    Each becomes a movie in which nothing moves, so that the network meets it both as a still and with a past.
+    """
+    marks, scale, movies = defaultdict(list), pixel_size_um / MODEL_PIXEL_UM, []
+    for row in _rows(labels):
+        if row["state"] != "unsure" and int(row["x"]) < columns:
+            marks[row["movie"], int(row["frame"])].append(row)
+    for (movie, index), rows in marks.items():
+        image = _read_image(natsorted((data / movie / "frames").iterdir())[index])
+        contrast = flatten(resample(image[:, :columns], pixel_size_um))
+        points = (np.array([(row["x"], row["y"]) for row in rows], float) + 0.5) * scale - 0.5
+        labelled, states = np.zeros(contrast.shape, np.uint8), np.array([row["state"] for row in rows])
+        for x, y in np.rint(points).astype(int).tolist():
+            cv2.circle(labelled, (x, y), 4, (1,), -1)
+        centres, states = points[states != "none"], states[states != "none"]
+        radii, dead = np.where(states == "spread", 9.0, 6.0), (states == "dead").astype(float)
+        rounded, tracks = (states != "spread").astype(float), np.arange(len(states)) + 1
+        frame = LabelledFrame(contrast.astype(np.float16), None, labelled > 0, tracks, centres, radii, rounded, dead)
+        movies.append(LabelledMovie([frame] * FRAMES_IN, 600.0))
     return movies
 
 

@@ -91,14 +91,14 @@ def _write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]
             case Mitosis() | Death():
                 events.append((message, final))
             case Alert():
-                row = message.rule, message.scope, message.state, message.frame, message.time_s
-                tables["alerts"].writerow((*row, as_text(message.message)))
+                alert = message.rule, message.scope, message.state, message.frame, message.time_s
+                tables["alerts"].writerow((*alert, as_text(message.message)))
 
     for r in reports:
         *cells, final = counts.get(r.frame, (None, None, None, True))
         row = field, as_text(r.label), r.frame, r.time_s, r.status
         tables["frames"].writerow((*row, as_text(r.reason), *cells, r.confluence, _FLAG[final]))
-    parents = {}
+    parents: dict[int, int] = {}
     for e, final in sorted(events, key=lambda pair: (pair[0].frame, pair[0].track)):
         tables["events"].writerow(
             (field, e.kind, e.frame, e.time_s, e.x, e.y, e.probability, e.decided_frame, e.track, _FLAG[final])

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from typing import Self
 
@@ -157,7 +157,7 @@ class Daemon:
                     run.commit([RunStatus(state="stopped")])
 
 
-def _claim(folder: Path) -> filelock.AcquireReturnProxy:
+def _claim(folder: Path) -> AbstractContextManager[object]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         return filelock.FileLock(folder / ".lock", thread_local=False).acquire(blocking=False)

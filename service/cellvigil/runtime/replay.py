@@ -65,7 +65,7 @@ class ReplayService(Service):
 
     def _answer(self, poll: _Poll, heads: Heads) -> bool:
         request, bodies = poll.request, list[bytes]()
-        run = request.run or next(reversed(heads), None)
+        run = next(reversed(heads), None) if request.run is None else request.run
         folder, last = heads.get(run or "", (None, 0))
         if folder and request.after < last:
             with closing(Journal(folder)) as journal:

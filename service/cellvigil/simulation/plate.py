@@ -25,7 +25,9 @@ class DemoPlate:
             {"name": well, "x": _WELL_PITCH_UM * (int(well[1]) - 1), "y": _WELL_PITCH_UM * "AB".index(well[0])}
             for well in WELLS
         ]
-        return MDASequence(stage_positions=positions, time_plan={"interval": seconds_per_frame, "loops": FRAMES})
+        return MDASequence.model_validate(
+            {"stage_positions": positions, "time_plan": {"interval": seconds_per_frame, "loops": FRAMES}}
+        )
 
     def picture(self, event: MDAEvent) -> Image:
         scene = self._scenes[event.index["p"]]

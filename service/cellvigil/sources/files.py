@@ -18,7 +18,10 @@ from cellvigil.sources.tiffs import read_stacks
 
 _TIFFS = {".tif", ".tiff"}
 _SUFFIXES = _TIFFS | {".png", ".jpg", ".jpeg", ".bmp"}
-_OTHER_AXIS = re.compile(r"(?<![a-z])(?:channel|ch|c|position|pos|xy|z)_?\d+")
+# Numbers that count something other than time: a channel, a position, a plane, or a well such as B02.
+_OTHER_AXIS = re.compile(
+    r"(?<![a-z])(?:channel|ch|c|w|position|pos|p|xy|site|s|field|tile|z)_?\d+|(?<![a-z\d])[a-p]\d\d?(?!\d)(?:_\d(?=_))?"
+)
 Reader = Callable[[Stamp], Frame]
 
 

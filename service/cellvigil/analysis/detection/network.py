@@ -13,7 +13,7 @@ from cellvigil.analysis.detection.regions import find_peaks, grow_regions, measu
 from cellvigil.analysis.imaging.flatfield import NEUTRAL
 from cellvigil.arrays import Floats, Image, Ints
 
-FAINT = 0.2  # a peak this high can continue a track
+FAINT = 0.25  # a peak this high can continue a track
 CLEAR = 0.45  # a peak this high is a cell without further evidence
 _RIDGE_PX = 10
 _LEAST_DIP = 0.2  # in logits
