@@ -17,7 +17,7 @@ import torch
 from cellvigil.analysis.detection.network import Detector
 from cellvigil.learning.examples import disguise, view_movie
 from cellvigil.learning.fitting import fit_model
-from cellvigil.learning.movies import LabelledMovie, film, read_labelled_set, read_marked_cells
+from cellvigil.learning.movies import LabelledMovie, film, read_labelled_set, read_marked_cells, with_balls_as_debris
 from cellvigil.learning.network import UNet, export, train
 from cellvigil.simulation.culture import HOUR
 from cellvigil.simulation.scenes import random_scene
@@ -44,10 +44,12 @@ def main(data: Path, work: Path) -> None:
     usiigaci = read_labelled_set(data / "usiigaci", "masks", [range(i, i + 1) for i in range(45)])
     hela = read_marked_cells(Path(__file__).with_name("labels.csv"), data, HELA_PIXEL_UM, HELA_COLUMNS)
 
-    # The first stage's network found the HeLa cells whose states are in labels.csv; the second learns those states.
+    # The first stage's network found the HeLa cells whose states are in labels.csv; the second learns those states,
+    # and to pass over the debris that floats through psc.
+    psc_with_debris = [with_balls_as_debris(movie, border_px=25) for movie in psc]
     stages = (
         ([(0.46, psc), (0.03, u373), (0.1, usiigaci)], 0.41, range(900), 24000, 4e-3),
-        ([(0.42, psc), (0.02, u373), (0.08, usiigaci), (0.16, hela)], 0.32, range(1000, 1900), 20000, 2e-3),
+        ([(0.42, psc_with_debris), (0.02, u373), (0.08, usiigaci), (0.16, hela)], 0.32, range(1000, 1900), 20000, 2e-3),
     )
     torch.manual_seed(0)
     network = UNet()

@@ -51,7 +51,7 @@ class Channel:
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.REQ)
         for option, value in ((zmq.REQ_RELAXED, 1), (zmq.REQ_CORRELATE, 1), (zmq.LINGER, 0), (zmq.IMMEDIATE, 1)):
             self._socket.setsockopt(option, value)
-        self._socket.sndhwm = 2  # or a frozen daemon would collect a copy of each retry
+        self._socket.setsockopt(zmq.SNDHWM, 2)  # or a frozen daemon would collect a copy of each retry
         try:
             self._socket.connect(address)
         except zmq.ZMQError as error:
@@ -59,7 +59,8 @@ class Channel:
             raise CellvigilError(f"Cannot use the address {address!r}. Write it as tcp://HOST:PORT.") from error
 
     def ask(self, request: bytes, timeout_s: float) -> bytes | None:
-        self._socket.sndtimeo = self._socket.rcvtimeo = round(timeout_s * 1000)
+        for option in (zmq.SNDTIMEO, zmq.RCVTIMEO):
+            self._socket.setsockopt(option, round(timeout_s * 1000))
         try:
             self._socket.send(request, copy=False)
             return self._socket.recv()

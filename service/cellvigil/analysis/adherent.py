@@ -30,6 +30,7 @@ from cellvigil.messages import Candidate, Death, FrameReport, Message, Mitosis
 from cellvigil.model import Method
 
 _ROUNDS_UP, _SPREADS_OUT = 0.7, 0.3  # P(rounded); the gap between them keeps one cell from being announced again
+_VALID = 0.3  # P(birth). Below a half, since a birth that is missed also costs a daughter her track
 _PROBATION_STEPS, _PROBATION_SCORE = 3, 0.42  # a new track's first frames must average this, unseen ones as 0
 
 
@@ -167,7 +168,7 @@ class Adherent:
         now, observations = state.recent[at], [recent.seen for recent in state.recent]
         seen, births = now.seen, now.births
         belief = validate(self._weights.births, observations, [r.births for r in state.recent], at, state.timing)
-        valid = np.flatnonzero(belief >= 0.5)
+        valid = np.flatnonzero(belief >= _VALID)
         starters = np.where(_lasts(observations[at:], state.timing), np.where(now.issued, now.issued, NOBODY), NO_TRACK)
         odds = logit(np.minimum(belief[valid], 0.9999))
         advance = lineage.advance(seen, starters, births.cells[valid], odds, state.timing, state.fates.dead_from)

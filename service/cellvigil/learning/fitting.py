@@ -22,11 +22,11 @@ from cellvigil.model import BirthCrf, Filter, Model, StateCrf, Weights
 log = logging.getLogger(__name__)
 Crf = TypeVar("Crf", BirthCrf, StateCrf)
 _HIDDEN_STATES = 5
-_BASIC_THRESHOLD, _PATCH_THRESHOLD = -5.0, -3.0  # log odds; low, since no later stage can recover a birth
+_BASIC_THRESHOLD, _PATCH_THRESHOLD = -6.0, -4.0  # log odds; low, since no later stage can recover a birth
 
 
-def fit_model(network: bytes, viewings: Sequence[Viewing], seed: int) -> Model:
-    frames = [(viewing, at) for viewing in viewings for at in range(1, len(viewing.families))]
+def fit_model(network: bytes, for_births: Sequence[Viewing], for_states: Sequence[Viewing], seed: int) -> Model:
+    frames = [(viewing, at) for viewing in for_births for at in range(1, len(viewing.families))]
     labels = np.concatenate([viewing.labels(at, viewing.families[at]) for viewing, at in frames])
     basic = np.concatenate([viewing.basic[at] for viewing, at in frames])
     basic_filter = _fit_filter(basic, labels, _BASIC_THRESHOLD)
@@ -35,7 +35,7 @@ def fit_model(network: bytes, viewings: Sequence[Viewing], seed: int) -> Model:
     patch_filter = _fit_filter(np.hstack([basic[passed], patches[passed]]), labels[passed], _PATCH_THRESHOLD)
     births = _fit_births(frames, basic_filter, patch_filter, np.random.default_rng(seed))
     digest = hashlib.sha256(network).hexdigest()
-    return Model(network, Weights(1, digest, basic_filter, patch_filter, births, _fit_states(viewings)))
+    return Model(network, Weights(1, digest, basic_filter, patch_filter, births, _fit_states(for_states)))
 
 
 def _fit_filter(features: Floats, labels: Floats, threshold: float) -> Filter:

@@ -4,7 +4,7 @@ import csv
 import json
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -142,6 +142,13 @@ def read_marked_cells(labels: Path, data: Path, pixel_size_um: float, columns: i
         frame = LabelledFrame(contrast.astype(np.float16), None, labelled > 0, tracks, centres, radii, rounded, dead)
         movies.append(LabelledMovie([frame] * FRAMES_IN, 600.0))
     return movies
+
+
+def with_balls_as_debris(movie: LabelledMovie, border_px: int) -> LabelledMovie:
+    """For a set whose rounded cells are all marked: a bright ball without a dot is then known to be no cell."""
+    inside = np.zeros(movie.frames[0].contrast.shape, bool)
+    inside[border_px:-border_px, border_px:-border_px] = True
+    return replace(movie, frames=[replace(frame, labelled=frame.labelled | inside) for frame in movie.frames])
 
 
 def _rows(path: Path) -> list[dict[str, str]]:

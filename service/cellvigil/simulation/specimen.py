@@ -71,8 +71,7 @@ def _outline(cell: Cell, line: CellLine) -> Floats:
     processes = line.branching * (length * np.exp(-off_axis / 0.2)).max(axis=0)
     furrow = 0.4 * cell.pinch**2 * np.sin(_ANGLES) ** 8
     edge: Floats = 1 + (1 - cell.roundness) * (0.14 * lobes + processes) + 0.015 * lobes - furrow
-    edge = np.maximum(edge + 0.07 * cell.decay * lumps, 0.4)
-    return edge
+    return np.asarray(np.maximum(edge + 0.07 * cell.decay * lumps, 0.4))
 
 
 @cache

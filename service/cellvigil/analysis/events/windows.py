@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from cellvigil.analysis.crf.tlhcrf import birth_probability
 from cellvigil.analysis.detection.cells import Cells
@@ -14,7 +15,8 @@ from cellvigil.arrays import Floats, Ints
 from cellvigil.model import BirthCrf
 
 STEPS_BEFORE, STEPS_FROM = 4, 6  # the birth is the first of the latter
-_DUPLICATE_STEPS = 2
+_DUPLICATE_STEPS = 3
+_NEIGHBOURHOOD_PX = 18.0
 
 
 def birth_windows(observations: Sequence[Observation], at: int, births: Births, stride: int) -> Floats:
@@ -26,16 +28,20 @@ def birth_windows(observations: Sequence[Observation], at: int, births: Births, 
     for index in range(at - 1, max(at - 1 - (STEPS_BEFORE - 1) * stride, 0), -1):
         mothers.append(take(observations[index].back, mothers[-1], NOBODY))
     daughters = follow_ahead(observations[at:], births.cells[:, 1:])
-    steps = []
+    steps, shown = [], []
     for step in range(-STEPS_BEFORE + 1, 1):
         back = min(-step * stride, len(mothers) - 1)
         steps.append(_describe(observations[at - 1 - back].cells, np.column_stack([mothers[back]] * 2), False))
+        shown.append(observations[at - 1 - back].cells)
     for step in range(STEPS_FROM):
         ahead = min(step * stride, len(daughters) - 1)
         steps.append(_describe(observations[at + ahead].cells, daughters[ahead], True))
+        shown.append(observations[at + ahead].cells)
     windows = np.stack(steps, axis=1)
     windows[:, STEPS_BEFORE, -1] = births.scores / 2
-    return windows
+    # A birth adds a cell to the neighbourhood; cells that only part again do not. This needs no link to be right.
+    crowds = np.column_stack([_crowd(cells, births.places(observations[at])) for cells in shown])
+    return np.dstack([windows, 2 * (crowds - crowds[:, :STEPS_BEFORE].mean(axis=1, keepdims=True))])
 
 
 def validate(
@@ -62,6 +68,13 @@ def validate(
         if same.any():
             overruled |= (same & (probabilities(at + ahead) > own[:, None])).any(axis=1)
     return np.where(overruled, 0, own)
+
+
+def _crowd(cells: Cells, places: Floats) -> Floats:
+    """The number of cells around each place, with a soft edge so that one passing by changes it gradually."""
+    weights = np.exp(-((cdist(places, cells.centres) / _NEIGHBOURHOOD_PX) ** 4))
+    crowd: Floats = weights @ np.minimum(2 * cells.scores, 1)
+    return crowd
 
 
 def _describe(cells: Cells, rows: Ints, are_daughters: bool) -> Floats:
