@@ -101,3 +101,13 @@ def cells_at(points, area=120.0):
         np.zeros((len(rows), 2), np.float32),
         -4 * np.outer(ones, np.ones(5)),
     )
+
+
+def stain_image(shape, nuclei, frame):
+    """Nuclei (onset, x, y) that light up and then bleach, on an uneven background that rises."""
+    y, x = np.indices(shape)
+    light = (200 + 10 * frame) * (1 + x / 600)
+    for onset, at_x, at_y in nuclei:
+        if frame >= onset:
+            light = light + 300 * 0.85 ** (frame - onset) * np.exp(-((x - at_x) ** 2 + (y - at_y) ** 2) / 30)
+    return np.random.default_rng(frame).poisson(light).astype(np.uint16)

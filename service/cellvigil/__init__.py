@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from cellvigil.api import analyze
     from cellvigil.client.attachment import attach
+    from cellvigil.client.control import mark
     from cellvigil.client.subscriber import Subscriber
     from cellvigil.errors import CellvigilError
-    from cellvigil.messages import Alert, Candidate, Death, FrameReport, Message, Mitosis, RunStatus, Tracks
+    from cellvigil.messages import Alert, Candidate, Death, FrameReport, Mark, Message, Mitosis, RunStatus, Tracks
 
 __all__ = [
     "Alert",
@@ -16,6 +17,7 @@ __all__ = [
     "CellvigilError",
     "Death",
     "FrameReport",
+    "Mark",
     "Message",
     "Mitosis",
     "RunStatus",
@@ -23,10 +25,12 @@ __all__ = [
     "Tracks",
     "analyze",
     "attach",
+    "mark",
 ]
 _HOMES = {
     "analyze": "api",
     "attach": "client.attachment",
+    "mark": "client.control",
     "Subscriber": "client.subscriber",
     "CellvigilError": "errors",
 }

@@ -50,9 +50,14 @@ class Exposure(Struct, frozen=True):
     """The image to analyse, with its calibration settled."""
 
     stamp: Stamp
-    image: Image
+    image: Image | None  # None where the stain is the only channel
     pixel_size_um: float
     interval_s: float
+    stain: Image | None = None  # None without --death-stain, and at times when it was not imaged
+
+    @property
+    def planes(self) -> list[Image]:
+        return [plane for plane in (self.image, self.stain) if plane is not None]
 
 
 def field_id(position: int, tile: int | None = None) -> str:

@@ -39,6 +39,7 @@ class FrameReport(AboutFrame, frozen=True, kw_only=True, tag="frame"):
     dead: int | None = None
     rounded: int | None = None
     confluence: float | None = None  # the share of the image that cells cover
+    linked_through: int | None = None  # links and divisions are now final up to this frame
 
     @property
     def topic(self) -> str:
@@ -100,7 +101,7 @@ class Death(Located, frozen=True, kw_only=True, tag="death"):
     """`frame` is the track's first in the state `dead`."""
 
     kind: ClassVar = "death"
-    track: int
+    track: int | None  # None for a stained nucleus where no cell was tracked
 
     @property
     def topic(self) -> str:
@@ -114,10 +115,27 @@ class Alert(Envelope, frozen=True, kw_only=True, tag="alert"):
     frame: int
     time_s: float
     message: str
+    since_s: float | None = None  # when its cause began
+    deaths: int | None = None  # death_surge: since then
+    expected: float | None = None
+    plate_wide: bool = False  # most fields show signs of the same
+    picture: str | None = None  # a file, relative to the run's folder
 
     @property
     def topic(self) -> str:
         return f"alert/{self.scope}/"
+
+
+class Mark(Envelope, frozen=True, kw_only=True, tag="mark"):
+    """A moment that the user named, such as "drug added". It falls just after `frame`."""
+
+    text: str
+    frame: int
+    time_s: float
+
+    @property
+    def topic(self) -> str:
+        return "status/mark/"
 
 
 class RunStatus(Envelope, frozen=True, kw_only=True, tag="status"):
@@ -128,7 +146,7 @@ class RunStatus(Envelope, frozen=True, kw_only=True, tag="status"):
         return "status/run/"
 
 
-Message = FrameReport | Tracks | Candidate | Mitosis | Death | Alert | RunStatus
+Message = FrameReport | Tracks | Candidate | Mitosis | Death | Alert | Mark | RunStatus
 decode = msgspec.json.Decoder(Message).decode
 
 

@@ -62,6 +62,7 @@ class Method(Struct, frozen=True):
     division_lag_s: float
     death_lag_s: float
     outlines: bool = False
+    death_stain: bool = False
 
 
 def shipped_model(profile: str) -> Path:

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from cellvigil.errors import CellvigilError
 
-LONGEST_WAIT_S = 30.0
+LONGEST_WAIT_S, LONGEST_MARK = 30.0, 500
 
 
 class ReplayRequest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -17,6 +17,7 @@ class ReplayRequest(Struct, frozen=True, forbid_unknown_fields=True):
     prefixes: list[str] = []  # of topics; none for all
     wait_s: Annotated[float, Meta(ge=0, le=LONGEST_WAIT_S)] = 1.0  # for a first message, if there is none yet
     summary: bool = False  # ask for a `Summary` instead
+    mark: Annotated[str, Meta(min_length=1, max_length=LONGEST_MARK)] | None = None  # journal this instead
 
 
 class ReplayReply(Struct, frozen=True):
@@ -30,9 +31,11 @@ class ReplayReply(Struct, frozen=True):
 class RunSummary(Struct):
     run: str
     state: str = "started"
+    frame: int = 0  # the newest
+    time_s: float = 0.0
     frames: dict[str, int] = {}  # by status
     events: dict[str, int] = {}  # by kind
-    live: dict[str, int] = {}  # by field
+    live: dict[str, int | None] = {}  # by field; None where only a stain is seen
     firing: dict[str, str] = {}  # rule/scope -> message
 
 

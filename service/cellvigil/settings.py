@@ -1,6 +1,7 @@
 """The settings. Each is an option of the commands, a key of the TOML file and a keyword of `analyze`."""
 
 import difflib
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -60,6 +61,23 @@ class Settings(Struct, frozen=True, kw_only=True):
         Duration(3600)
     )
     death_lag: Annotated[Duration, _about("TIME", "until states and deaths are final (default: 3h)")] = Duration(10800)
+    death_stain: Annotated[str | None, _about("NAME", "the channel of a death marker, which then decides death")] = None
+    plate_map: Annotated[
+        Path | None, _about("CSV", "field or well, condition, dose and control; read again when it changes")
+    ] = None
+    false_alarms: Annotated[
+        float, _about("CHANCE", "of any false death surge in a whole healthy run (default: 0.05)", gt=0, lt=1)
+    ] = 0.05
+    duration: Annotated[Duration, _about("TIME", "planned, for that chance to be spread over (default: 72h)")] = (
+        Duration(259200)
+    )
+    planned_fields: Annotated[int, _about("N", "likewise (default: the fields seen)", ge=1, le=10**6)] = 1
+    confluence: Annotated[
+        float, _about("SHARE", "of the image covered at which to alert (default: 0.8)", gt=0, le=1)
+    ] = 0.8
+    notify: Annotated[
+        list[str], _about("URL", "an Apprise address to send alerts to; may be repeated (default: $CELLVIGIL_NOTIFY)")
+    ] = []
     outlines: Annotated[bool, _about("", "add the cells' outlines to the provisional tracks")] = False
     instrument: Annotated[str, _about("NAME", "this microscope's name in messages (default: microscope)")] = (
         "microscope"
@@ -80,6 +98,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     def with_ports(self, *names: str) -> "Settings":
         """These settings with the named sockets open, on their usual ports unless others are given."""
         return msgspec.structs.replace(self, **{name: getattr(self, name) or PORTS[name] for name in names})
+
+    def notify_urls(self) -> list[str]:
+        return self.notify or os.environ.get("CELLVIGIL_NOTIFY", "").split()
 
     def folder(self) -> Path:
         if self.out is None:
@@ -129,12 +150,15 @@ def _convert(name: str, value: object, where: str) -> Any:
         similar = difflib.get_close_matches(name, SETTING_TYPES, n=1)
         remedy = f"Did you mean {similar[0]}?" if similar else f"The settings are: {', '.join(SETTING_TYPES)}."
         raise CellvigilError(f"Unknown setting {name!r}{where}. {remedy}")
+    if name == "notify" and isinstance(value, str):
+        value = [value]
     try:
         return msgspec.convert(value, SETTING_TYPES[name], strict=False, dec_hook=_parse)
     except msgspec.ValidationError as error:
         meta = SETTING_TYPES[name].__metadata__[-1]
         usage = f"{option_name(name)} {meta.title}: {meta.description}"
-        raise CellvigilError(f"{value!r} will not do for {name}{where} ({error}). Use {usage}.") from error
+        shown = "That" if name == "notify" else repr(value)  # addresses hold secrets
+        raise CellvigilError(f"{shown} will not do for {name}{where} ({error}). Use {usage}.") from error
 
 
 def _parse(kind: type, value: Any) -> object:

@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
@@ -137,7 +138,12 @@ def lasting_tracks(messages):
 
 @pytest.mark.parametrize(
     ("spoil", "reason"),
-    [(np.zeros_like, "blank"), (lambda image: image // 20, "dark"), (lambda image: image[5:], "damaged")],
+    [
+        (np.zeros_like, "blank"),
+        (lambda image: image // 20, "dark"),
+        (lambda image: image[5:], "damaged"),
+        (lambda image: cv2.GaussianBlur(image, (0, 0), 5), "blurred"),
+    ],
 )
 def test_tracks_bridge_a_rejected_frame(analysis, movie, spoil, reason):
     messages = analyse(analysis, [*movie[:5], spoil(movie[5]), *movie[6:10]])

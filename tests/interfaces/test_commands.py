@@ -22,9 +22,13 @@ def test_the_demo_raises_the_alert_in_the_treated_well_alone(analysis, tmp_path)
     frames = table(tmp_path / "D", "frames")
     assert [row["status"] for row in frames] == ["analysed"] * 4 * 72
     labels = {row["field"]: row["label"] for row in frames}
-    (alert,) = table(tmp_path / "D", "alerts")
+    alerts = table(tmp_path / "D", "alerts")
+    assert {labels[row["scope"]] for row in alerts} == {"B2"}
+    alert = alerts[0]
     assert (alert["rule"], labels[alert["scope"]], alert["state"]) == ("death_surge", "B2", "firing")
     assert 30 < int(alert["frame"]) <= 48
+    assert int(alert["deaths"]) > 5 * float(alert["expected"])
+    assert imagecodecs.imread(tmp_path / "D" / alert["picture"]).shape == (728, 832, 3)
     assert "Cells are dying in B2" in result.stderr
 
 
@@ -71,6 +75,8 @@ BAD_INPUT = {
     "unknown setting": ("analyze {movie} {ok} --config typo.toml", "Did you mean interval"),
     "ZeroMQ port in use": ("analyze {movie} {ok} --publish tcp://127.0.0.1:{taken}", "Give --publish a free address"),
     "HTTP port in use": ("analyze {movie} {ok} --http 127.0.0.1:{taken}", "Give --http a free"),
+    "no plate map": ("analyze {movie} {ok} --plate-map none.csv", "Cannot read the plate map"),
+    "nobody to notify": ("notify-test", "nobody to notify"),
     "no model": ("analyze {movie} {ok} --model empty", "missing or damaged"),
     "cut network": ("analyze {movie} {ok} --model cut", "fails its checksum"),
     "weights of the wrong shape": ("analyze {movie} {ok} --model misshapen", "model is damaged"),

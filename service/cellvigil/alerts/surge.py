@@ -1,71 +1,111 @@
-"""The rule `death_surge`: a CUSUM of deaths against the hours that live cells have been at risk."""
+"""The rule `death_surge`: CUSUMs of deaths against the hours that live cells have been at risk.
+
+Deaths are taken to come in clusters of geometric size, and the clusters as a Poisson process. A surge is a rise in
+the rate of clusters. Rates are per cell and hour.
+"""
 
 import math
-from collections.abc import Sequence
-from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from cellvigil.messages import AboutFrame, Alert, Death, FrameReport, Message
+from cellvigil.alerts.alarm import Alarm
 
-RULE = "death_surge"
-_PRIOR_RATE, _PRIOR_CELL_HOURS = 0.01, 1000.0  # what a healthy culture is taken to be until it has shown otherwise
-_LOWEST_RATE = 0.005  # per cell and hour; a rise that stays below this is of no consequence
-_SURGE_FACTOR = 5.0
-_THRESHOLD = 14.0  # log-likelihood ratio
-_CEILING = 1.5 * _THRESHOLD  # so that the end of a long surge shows as quickly as its start
+_PRIOR_DEATHS, _PRIOR_CELL_HOURS = 6.0, 750.0  # a culture is taken to be healthy until its own past says more
+_LOWEST_RATE = 0.0025
+_LEAST_RISE, _LEAST_FACTOR = 0.02, 3.0  # the smallest surge that is looked for exceeds both
+_COLLAPSE_RATE = 1.0  # a second test looks for this: everything dying at once would pass for one large cluster
+_PRIOR_EXCESS, _PRIOR_WEIGHT, _MOST_EXCESS = 1.0, 30.0, 3.0  # clusters of mean 1.5, until many deaths say otherwise
+_CONTROL_MEMORY_H = 3.0
 
 
-class DeathSurge(Struct):
-    """S ← max(0, S + deaths · log k − (k − 1) · rate · cell-hours), for a surge of k times the field's usual rate.
-
-    It fires when S passes the threshold, and resolves when S is back at zero.
-    """
-
-    evidence: float = 0.0  # S
-    firing: bool = False
-    last_time_s: float | None = None
-    usual_deaths: float = _PRIOR_RATE * _PRIOR_CELL_HOURS
-    usual_cell_hours: float = _PRIOR_CELL_HOURS
-    # Since S last stood at zero. These join the usual only once they have proved harmless.
-    deaths: int = 0
+class Counts(Struct):
+    deaths: float = 0.0
     cell_hours: float = 0.0
+    company: float = 0.0  # Σ over the deaths of the others close in time, beyond those that chance brings
+
+    def add(self, other: "Counts") -> None:
+        self.deaths += other.deaths
+        self.cell_hours += other.cell_hours
+        self.company += other.company
+
+    @property
+    def rate(self) -> float:
+        """One standard error above the estimate, so that a lucky start does not make the usual look like a surge."""
+        deaths = self.deaths + _PRIOR_DEATHS
+        return max(_LOWEST_RATE, (deaths + math.sqrt(deaths)) / (self.cell_hours + _PRIOR_CELL_HOURS))
+
+    @property
+    def clustering(self) -> float:
+        """p, the chance that a cluster has one more death. Variance over mean of the counts is (1 + p) / (1 − p)."""
+        excess = (self.company + _PRIOR_EXCESS * _PRIOR_WEIGHT) / (self.deaths + _PRIOR_WEIGHT)
+        excess = min(max(excess, 0.0), _MOST_EXCESS)
+        return excess / (excess + 2)
+
+
+class Controls(Struct):
+    """The recent deaths of the control wells."""
+
+    recent: Counts = field(default_factory=Counts)
+    time_s: float = 0.0
+
+    def add(self, step: Counts, time_s: float) -> None:
+        kept = math.exp(-max(time_s - self.time_s, 0) / 3600 / _CONTROL_MEMORY_H)
+        self.recent = Counts(self.recent.deaths * kept + step.deaths, self.recent.cell_hours * kept + step.cell_hours)
+        self.time_s = max(time_s, self.time_s)
+
+
+class Surge(Struct):
+    """The test for one field, or for several together."""
+
+    rise: Alarm = field(default_factory=Alarm)
+    collapse: Alarm = field(default_factory=Alarm)
+    usual: Counts = field(default_factory=Counts)
+    # Since the evidence last stood at zero. These join the usual only once they have proved harmless.
+    suspect: Counts = field(default_factory=Counts)
+    expected: float = 0.0
     since_s: float | None = None
+    firing: bool = False
 
-    def update(self, results: Sequence[Message]) -> list[Alert]:
-        """Take in what one step of one field's analysis found."""
-        reports = [m for m in results if isinstance(m, FrameReport) and m.status == "analysed"]
-        deaths = [m for m in results if isinstance(m, Death)]
-        if not reports and not deaths:
-            return []
-        now: AboutFrame
-        if reports:
-            now, frame, time_s = reports[0], reports[0].frame, reports[0].time_s
-            hours = 0.0 if self.last_time_s is None else (time_s - self.last_time_s) / 3600
-            cell_hours, self.last_time_s = hours * ((now.live or 0) + len(deaths)), time_s
-        else:  # the end of the run decides the last deaths, of cells whose hours are counted already
-            now, frame, time_s, cell_hours = deaths[0], deaths[0].decided_frame, self.last_time_s or 0.0, 0.0
+    def add(
+        self, step: Counts, onset_s: float | None, rate: float, clustering: float, threshold: float
+    ) -> Counts | None:
+        """Test a step against `rate`. Returns the counts that have just proved harmless, if any."""
+        expected, deaths = rate * step.cell_hours, int(step.deaths)
+        for alarm, higher in (
+            (self.rise, max(rate + _LEAST_RISE, rate * _LEAST_FACTOR)),
+            (self.collapse, rate + _COLLAPSE_RATE),
+        ):
+            alarm.add(log_likelihood_ratio(deaths, expected, higher / rate, clustering), threshold)
+        self.suspect.add(step)
+        self.expected += expected
+        if self.since_s is None:
+            self.since_s = onset_s
+        self.firing |= self.rise.firing or self.collapse.firing
+        if self.rise.evidence or self.collapse.evidence:
+            return None
+        harmless = Counts() if self.firing else self.suspect
+        self.usual.add(harmless)
+        self.suspect, self.expected, self.since_s, self.firing = Counts(), 0.0, None, False
+        return harmless
 
-        rate = max(_LOWEST_RATE, self.usual_deaths / self.usual_cell_hours)
-        gain = len(deaths) * math.log(_SURGE_FACTOR) - (_SURGE_FACTOR - 1) * rate * cell_hours
-        self.evidence = min(max(0.0, self.evidence + gain), _CEILING)
-        self.deaths, self.cell_hours = self.deaths + len(deaths), self.cell_hours + cell_hours
-        if deaths and self.since_s is None:
-            self.since_s = min(death.time_s for death in deaths)
 
-        was_firing, text = self.firing, f"Deaths in {now.label} are back at their usual rate."
-        if self.evidence >= _THRESHOLD:
-            self.firing = True
-            text = (
-                f"Cells are dying in {now.label}: {self.deaths} since hour {(self.since_s or 0) / 3600:.1f}, "
-                f"where {rate * self.cell_hours:.1f} were expected."
-            )
-        elif self.evidence == 0:
-            if not self.firing:
-                self.usual_deaths += self.deaths
-                self.usual_cell_hours += self.cell_hours
-            self.firing, self.deaths, self.cell_hours, self.since_s = False, 0, 0.0, None
-        if self.firing == was_firing:
-            return []
-        state: Literal["firing", "resolved"] = "firing" if self.firing else "resolved"
-        return [Alert(rule=RULE, scope=now.field, state=state, frame=frame, time_s=time_s, message=text)]
+def log_likelihood_ratio(deaths: int, expected: float, factor: float, p: float) -> float:
+    """Of `factor` times the expected deaths against the expected. With λ = expected · (1 − p) clusters,
+
+    P(n) = exp(−λ) Σ_j=1..n  C(n − 1, j − 1) · (λ (1 − p))^j · p^(n − j) / j!     (Pólya-Aeppli)
+    """
+    clusters = expected * (1 - p)
+    ratio = deaths * math.log(factor) - (factor - 1) * clusters
+    if deaths < 2 or p <= 0:
+        return ratio
+    odds = max(clusters, 1e-9) * (1 - p) / p
+    return ratio + _log_partitions(deaths, factor * odds) - _log_partitions(deaths, odds)
+
+
+def _log_partitions(n: int, odds: float) -> float:
+    """log of the sum in P(n) over its last term, in which each death is a cluster of its own."""
+    total = 0.0
+    for j in range(1, n):  # Horner's scheme, in logarithms
+        total += math.log(j * (j + 1) / ((n - j) * odds))
+        total = max(total, 0) + math.log1p(math.exp(-abs(total)))
+    return total

@@ -10,13 +10,14 @@ import numpy as np
 from msgspec import Struct, field
 from scipy.special import expit, logit
 
-from cellvigil.analysis import reports
+from cellvigil.analysis import reports, stain_only
 from cellvigil.analysis.crf.states import DEAD, ROUNDED, SPREAD, UNSEEN, state_features, state_probabilities
 from cellvigil.analysis.detection.heads import FRAMES_IN
 from cellvigil.analysis.detection.network import CLEAR, Detector
 from cellvigil.analysis.detection.regions import trace_outlines
 from cellvigil.analysis.events.cascade import Births, find_births
 from cellvigil.analysis.events.fates import Fates, Settled
+from cellvigil.analysis.events.stain import Onset, Stain, measure_glow
 from cellvigil.analysis.events.windows import STEPS_BEFORE, validate
 from cellvigil.analysis.imaging.flatfield import flatten, quantise, resample
 from cellvigil.analysis.imaging.quality import Quality
@@ -62,7 +63,14 @@ class FieldState(Struct):
     lineage: Lineage = field(default_factory=Lineage)
     fates: Fates = field(default_factory=Fates)
     roundings: list[Rounding] = []
+    stain: Stain = field(default_factory=Stain)
+    onsets: list[Onset] = []  # of the stain, waiting for their frames' tracks
     newest_frame: int = -1
+
+    def picture(self) -> tuple[Image, float]:
+        """The newest image, and its pixels per acquired pixel."""
+        image = self.images[0] if self.images else self.stain.image
+        return image, image.shape[1] / self.quality.shape[1]
 
 
 class Adherent:
@@ -71,6 +79,7 @@ class Adherent:
     def __init__(self, method: Method) -> None:
         self._detector, self._weights = Detector(method.model.network), method.model.weights
         self._lags, self._outlines = (method.division_lag_s, method.death_lag_s), method.outlines
+        self._has_stain = method.death_stain
 
     def start(self, interval_s: float) -> FieldState:
         return FieldState(Timing.of(interval_s, *self._lags))
@@ -78,9 +87,16 @@ class Adherent:
     def step(self, state: FieldState, exposure: Exposure, lap: Callable[[str], None] = lambda _: None) -> list[Message]:
         """Analyse a field's next frame. `lap` is called with the name of each stage as it ends."""
         stamp, timing = exposure.stamp, state.timing
-        if reason := state.quality.objection(exposure.image):
+        is_stain_only = exposure.image is None
+        if reason := state.quality.check_pixels(exposure.planes[0], may_be_blank=is_stain_only):
             return [FrameReport(**stamp.header(), status="rejected", reason=reason)]
-        image = quantise(flatten(resample(exposure.image, exposure.pixel_size_um)))
+        if exposure.image is None:
+            state.newest_frame = stamp.frame
+            return stain_only.step(state.stain, exposure)
+        contrast = flatten(resample(exposure.image, exposure.pixel_size_um))
+        if reason := state.quality.check_looks(exposure.image, contrast):
+            return [FrameReport(**stamp.header(), status="rejected", reason=reason)]
+        image = quantise(contrast)
         view = View.of(stamp, image, exposure.image)
         lap("imaging")
         before = state.recent[-1].seen if state.recent else None
@@ -88,6 +104,11 @@ class Adherent:
         state.images, state.newest_frame = sight.images[: FRAMES_IN - 1], stamp.frame
         messages: list[Message] = [*self._announce(state, sight)]
         lap("candidates")
+        if exposure.stain is not None:
+            state.onsets += state.stain.update(
+                *measure_glow(exposure.stain, exposure.pixel_size_um), sight.observation.view
+            )
+            lap("stain")
         messages += self._link(state, stamp.frame - timing.division_lag)
         lap("lineage")
         messages += self._label(state, stamp.frame - timing.death_lag)
@@ -97,6 +118,9 @@ class Adherent:
 
     def flush(self, state: FieldState) -> list[Message]:
         """Decide all that is open with the frames that there are."""
+        if not state.recent:
+            return stain_only.deaths(state.stain.flush(), state.newest_frame)
+        state.onsets += state.stain.flush()
         return self._link(state, np.inf) + self._label(state, np.inf)
 
     def _announce(self, state: FieldState, sight: Sight) -> list[Candidate]:
@@ -141,7 +165,13 @@ class Adherent:
         header = seen.view.stamp.header()
         return [
             FrameReport(
-                **header, status="analysed", live=spread + rounded, dead=dead, rounded=rounded, confluence=confluence
+                **header,
+                status="analysed",
+                live=spread + rounded,
+                dead=dead,
+                rounded=rounded,
+                confluence=confluence,
+                linked_through=state.lineage.frame,
             ),
             reports.tracks(
                 seen.view, ids[shown], cells.centres[shown], cells.areas[shown], states, final=False, outlines=outlines
@@ -152,6 +182,7 @@ class Adherent:
         """P(state) (n, 3) from this frame alone."""
         count, features = len(seen.cells), state_features(seen.cells)[:, None].astype(float)
         anything, unseen = np.ones((count, 1, 3), bool), np.full(count, UNSEEN)
+        anything[:, :, DEAD] = not self._has_stain
         return state_probabilities(self._weights.states, features, np.ones(count, int), anything, unseen, 600.0)[:, 0]
 
     def _link(self, state: FieldState, through_frame: float) -> list[Message]:
@@ -193,13 +224,15 @@ class Adherent:
     def _label(self, state: FieldState, through_frame: float) -> list[Message]:
         ahead = [recent.seen for recent in state.recent[state.linked - 1 :]]
         crf, interval_s = self._weights.states, state.timing.interval_s
-        deaths, settled = state.fates.settle(crf, ahead, state.lineage.track_of, through_frame, interval_s)
+        # The tracks of an onset's frame must be final before it can be tied to one.
+        due = [onset for onset in state.onsets if onset.view.stamp.frame <= state.lineage.frame]
+        state.onsets = [onset for onset in state.onsets if onset.view.stamp.frame > state.lineage.frame]
+        deaths = state.fates.stain(due)
+        seen, settled = state.fates.settle(
+            crf, ahead, state.lineage.track_of, through_frame, interval_s, not self._has_stain
+        )
         messages: list[Message] = [
-            Death(
-                **d.rows.view.locate(d.rows.centres[d.row], d.probability, state.newest_frame),
-                track=int(d.rows.tracks[d.row]),
-            )
-            for d in deaths
+            Death(**d.view.locate(d.point, d.probability, state.newest_frame), track=d.track) for d in deaths + seen
         ]
         for frame in settled:
             rows, order = frame.rows, np.argsort(frame.rows.tracks)

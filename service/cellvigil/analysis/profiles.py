@@ -17,7 +17,7 @@ def prepare(method: Method) -> Adherent:
         analysis = Adherent(method)
         state = analysis.start(600.0)
         for frame in range(2):
-            analysis.step(state, Exposure(Stamp("trial", "", frame, 0.0), spot, MODEL_PIXEL_UM, 600.0))
+            analysis.step(state, Exposure(Stamp("trial", "", frame, 0.0), spot, MODEL_PIXEL_UM, 600.0, spot))
         analysis.flush(state)
     except Exception as error:  # onnxruntime's errors have no common base
         cause = str(error).partition("\n")[0]

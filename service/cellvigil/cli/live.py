@@ -21,13 +21,15 @@ def demo(fast: bool, settings: Settings) -> None:
     from cellvigil.simulation.microscope import virtual_microscope
 
     out = settings.out or Path(time.strftime("cellvigil-demo-%Y%m%d-%H%M%S"))
-    unknown = dict.fromkeys(("intake", "pixel_size", "cell_diameter", "channel"))  # a shared --config may set them
+    unknown = dict.fromkeys(
+        ("intake", "pixel_size", "cell_diameter", "channel", "death_stain")
+    )  # a shared --config may set them
     settings = structs.replace(settings.with_ports(*_OUTPUTS), out=out, interval=Duration(plate.INTERVAL_S), **unknown)
     wells = plate.DemoPlate()
     core = virtual_microscope(wells.picture, plate.SHAPE, "uint16", wells.pixel_size_um)
     narrator = Narrator(plate.FRAMES * len(plate.WELLS))
     with Daemon(settings, narrator, len(plate.WELLS)) as daemon, narrator.shown():
-        _greet(settings)
+        _greet(daemon)
         hours, drug = plate.FRAMES * plate.INTERVAL_S / 3600, round(plate.DRUG_AT_S / plate.INTERVAL_S)
         console.print(
             f"Simulating {hours:g} hours of {', '.join(plate.WELLS)}. {plate.TREATED} gets a drug at frame {drug}."
@@ -50,7 +52,7 @@ def acquire(sequence: Path, mm_config: Path, settings: Settings) -> None:
     plan, core = load_sequence(sequence), load_hardware(mm_config)
     check_plan(plan, core, settings)
     with Daemon(settings, Narrator(None)) as daemon:
-        _greet(settings)
+        _greet(daemon)
         run_acquisition(daemon, core, plan, stop, keep=Archive(images).save)
     for run in daemon.summarise().runs:
         sign_off(run, settings.out)
@@ -59,13 +61,15 @@ def acquire(sequence: Path, mm_config: Path, settings: Settings) -> None:
 def serve(settings: Settings) -> None:
     stop, settings = stop_signal(), settings.with_ports(*_OUTPUTS, "intake")
     with Daemon(settings, Narrator(None)) as daemon:
-        _greet(settings)
+        _greet(daemon)
         console.print(f"Ready for cellvigil.attach(core) on {settings.intake}.")
         while not stop.wait(0.2):
             daemon.check()
 
 
-def _greet(settings: Settings) -> None:
+def _greet(daemon: Daemon) -> None:
+    settings, told = daemon.settings, ", ".join(recipient.name for recipient in daemon.recipients)
+    console.print(f"Alerts go to {told}." if told else "Nobody will be notified of alerts: see --notify.")
     console.print(f"Writing to {settings.out}. Publishing on {settings.publish}; replay on {settings.replay}.")
     console.print(
         f"Metrics are at http://{settings.http}/metrics. Try `cellvigil status` or `cellvigil listen event/`."

@@ -3,23 +3,26 @@
 import argparse
 import logging
 import os
+import re
 import sqlite3
 import sys
 from collections.abc import Sequence
 from importlib import import_module, metadata
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from cellvigil.errors import CellvigilError
 from cellvigil.settings import SETTING_TYPES, make_settings, option_name
 
 _IMAGES = ("out", "profile", "model", "pixel_size", "cell_diameter", "channel")
-_ANALYSIS = (*_IMAGES, "interval", "division_lag", "death_lag", "outlines")
-_DAEMON = ("instrument", "workers", "publish", "replay", "http")
+_ANALYSIS = (*_IMAGES, "interval", "division_lag", "death_lag", "death_stain", "outlines")
+_ALERTS = ("plate_map", "false_alarms", "duration", "planned_fields", "confluence", "notify")
+_DAEMON = (*_ALERTS, "instrument", "workers", "publish", "replay", "http")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"(\w+://)\S+", r"\1...", message)  # an address given in the wrong place holds secrets
         raise CellvigilError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
@@ -30,12 +33,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     def command(name: str, module: str, summary: str, *settings: str) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        sub.set_defaults(command=(module, name))
+        sub.set_defaults(command=(module, name.replace("-", "_")))
         if settings:
             sub.add_argument("--config", type=Path, metavar="FILE", help="a TOML file with any of these settings")
         for setting in settings:
             meta = SETTING_TYPES[setting].__metadata__[-1]
-            kind = {"metavar": meta.title} if meta.title else {"action": "store_const", "const": True}
+            kind: dict[str, Any] = {"metavar": meta.title} if meta.title else {"action": "store_const", "const": True}
+            kind |= {"action": "append"} if setting == "notify" else {}
             sub.add_argument(option_name(setting), help=meta.description, **kind)
         return sub
 
@@ -79,7 +83,12 @@ def build_parser() -> argparse.ArgumentParser:
     listen.add_argument("--after", type=int, default=0, metavar="SEQ", help="with --run: start after this message")
     status = command("status", "remote", "Summarise a running daemon.", "replay")
     status.add_argument("--json", action="store_true", help="print the summary as JSON")
-    export = command("export", "recorded", "Write a run's tables, also while it goes on.")
+    mark = command(
+        "mark", "remote", "Note a moment, such as the addition of a drug, in the running experiment.", "replay"
+    )
+    mark.add_argument("text", metavar="TEXT", help="what happened")
+    command("notify-test", "remote", "Send a test notification.", "notify", "instrument")
+    export = command("export", "recorded", "Write a run's tables, also while it goes on.", "plate_map")
     export.add_argument("folder", type=Path, metavar="DIR", help="the run's folder")
     export.add_argument("--format", choices=["csv"], default="csv", help="the tables' format (default: csv)")
     return parser

@@ -11,11 +11,13 @@ from cellvigil.frames import Exposure
 from cellvigil.messages import Tracks
 from cellvigil.results.tables import cell_rows, open_tables
 from cellvigil.runtime import export as exporting
+from cellvigil.runtime.alerting import PLATE_MAP
 from cellvigil.runtime.calibration import calibrate
 from cellvigil.runtime.daemon import method_of
 from cellvigil.runtime.journal import FILE
 from cellvigil.settings import Duration, Settings
 from cellvigil.sources.files import open_recording
+from cellvigil.sources.platemap import read_plate_map
 
 
 def analyze(path: Path, settings: Settings) -> None:
@@ -32,7 +34,9 @@ def preview(path: Path, settings: Settings) -> None:
     out, found = settings.folder(), 0
     if (out / FILE).exists():
         raise CellvigilError(f"{out} holds a run, whose cells.csv a preview would replace. Choose another --out.")
-    settings = structs.replace(settings, outlines=True, interval=Duration(600))  # stills have no use for an interval
+    settings = structs.replace(
+        settings, outlines=True, death_stain=None, interval=Duration(600)
+    )  # stills have no use for an interval
     with open_recording(path, is_movie=False) as recording, Narrator(len(recording)).shown() as narrator:
         calibrate(next(iter(recording)), settings)
         analysis = prepare(method_of(settings))
@@ -48,14 +52,20 @@ def preview(path: Path, settings: Settings) -> None:
                         found += len(message.track)
                         tables["cells"].writerows(cell_rows(message, final=True))
                         name = f"{message.field}-{message.frame:04d}.png"
-                        (out / "overlays" / name).write_bytes(overlay_png(work.image, message))
+                        (out / "overlays" / name).write_bytes(overlay_png(work.planes[0], message))
     console.print(
         f"Images: {len(recording)}. Cells: {found}. See {out / 'overlays'}: blue is spread, yellow rounded, red dead."
     )
 
 
-def export(folder: Path, **_: object) -> None:
+def export(folder: Path, settings: Settings, **_: object) -> None:
     runs = [folder] if (folder / FILE).exists() else sorted(path.parent for path in folder.glob(f"*/{FILE}"))
+    if settings.plate_map:
+        read_plate_map(settings.plate_map)
+        if len(runs) > 1:
+            raise CellvigilError(f"{folder} holds {len(runs)} runs. Give the folder of the one that the map describes.")
+        for run in runs:  # it becomes the run's own, for later exports and for a daemon that is still at work
+            (run / PLATE_MAP).write_bytes(settings.plate_map.read_bytes())
     for run in runs or [folder]:
         exporting.export(run)
         console.print(f"The tables are in {run}.")

@@ -1,11 +1,12 @@
-"""The commands that talk to a running daemon: listen and status."""
+"""The commands that talk to a running daemon: listen, status and mark; and notify-test."""
 
 import sys
 
 import msgspec
 
 from cellvigil.cli.terminal import console, describe, stop_signal
-from cellvigil.client.subscriber import Subscriber, fetch_summary
+from cellvigil.client import control
+from cellvigil.client.subscriber import Subscriber
 from cellvigil.errors import CellvigilError
 from cellvigil.messages import RunStatus
 from cellvigil.settings import PORTS, Settings
@@ -30,7 +31,7 @@ def listen(prefixes: list[str], run: str | None, after: int, settings: Settings)
 
 
 def status(json: bool, settings: Settings) -> None:
-    summary = fetch_summary(settings.replay or PORTS["replay"])
+    summary = control.fetch_summary(settings.replay or PORTS["replay"])
     if json:
         sys.stdout.buffer.write(msgspec.json.encode(summary) + b"\n")
         return
@@ -40,3 +41,22 @@ def status(json: bool, settings: Settings) -> None:
         print(f"Run {run.run}, {run.state}. Fields: {len(run.live)}. {describe(run)}")
         for alert, text in run.firing.items():
             print(f"  FIRING {alert}: {text}")
+
+
+def mark(text: str, settings: Settings) -> None:
+    console.print(f"Marked in run {control.mark(text, settings.replay or PORTS['replay'])}.")
+
+
+def notify_test(settings: Settings) -> None:
+    from cellvigil.runtime.notifier import recipients
+
+    if not (everyone := recipients(settings.notify_urls())):
+        raise CellvigilError("There is nobody to notify. Give --notify URL, or set CELLVIGIL_NOTIFY.")
+    title, failed = f"cellvigil on {' '.join(settings.instrument.split())}: test", []
+    for recipient in everyone:
+        if recipient.send(title, "Alerts will arrive here."):
+            console.print(f"Sent to {recipient.name}.")
+        else:
+            failed.append(recipient.name)
+    if failed:
+        raise CellvigilError(f"Could not send to {', '.join(failed)}. Check the host, port and credentials.")

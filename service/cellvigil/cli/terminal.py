@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.logging import RichHandler
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from cellvigil.messages import Alert, FrameReport, Message, RunStatus
+from cellvigil.messages import Alert, FrameReport, Mark, Message, RunStatus
 from cellvigil.protocol import RunSummary
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)  # labels are the user's text
@@ -61,6 +61,8 @@ class Narrator:
                 console.print(
                     f"{message.rule} {message.state} at frame {message.frame}. {message.message}", style=style
                 )
+            case Mark():
+                console.print(f"Marked after frame {message.frame}: {message.text}")
             case RunStatus() if self._is_daemon:
                 console.print(f"Run {message.run} {message.state}.")
 
@@ -68,7 +70,8 @@ class Narrator:
 def describe(run: RunSummary) -> str:
     frames = ", ".join(f"{count} {status}" for status, count in sorted(run.frames.items())) or "none"
     events = f"Divisions: {run.events.get('mitosis', 0)}. Deaths: {run.events.get('death', 0)}."
-    return f"Frames: {frames}. {events} Live cells at last count: {sum(run.live.values())}."
+    counts = [live for live in run.live.values() if live is not None]
+    return f"Frames: {frames}. {events}" + f" Live cells at last count: {sum(counts)}." * bool(counts)
 
 
 def sign_off(run: RunSummary, folder: object) -> None:

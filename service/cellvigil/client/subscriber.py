@@ -8,7 +8,7 @@ import msgspec
 
 from cellvigil.errors import CellvigilError
 from cellvigil.messages import Message, decode
-from cellvigil.protocol import LONGEST_WAIT_S, Channel, ReplayReply, ReplayRequest, Summary
+from cellvigil.protocol import LONGEST_WAIT_S, Channel, ReplayReply, ReplayRequest
 from cellvigil.settings import PORTS
 
 _GRACE_S = 2.0  # for the reply to arrive, on top of the daemon's wait
@@ -82,14 +82,3 @@ class Subscriber:
         followed = reply.runs.keys() & {self._only} if self._only else reply.runs.keys() - self._passed_over
         self._heads = {name: last for name, last in reply.runs.items() if name in followed}
         return reply
-
-
-def fetch_summary(address: str) -> Summary:
-    channel = Channel(address)
-    try:
-        answer = channel.ask(msgspec.json.encode(ReplayRequest(summary=True)), _GRACE_S)
-    finally:
-        channel.close()
-    if answer is None:
-        raise CellvigilError(f"No daemon answers at {address}. Start one, or give the address of its --replay socket.")
-    return msgspec.json.decode(answer, type=Summary)

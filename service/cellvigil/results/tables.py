@@ -10,14 +10,15 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from cellvigil.errors import CellvigilError
-from cellvigil.messages import Alert, Death, FrameReport, Message, Mitosis, Tracks
+from cellvigil.messages import Alert, Death, FrameReport, Mark, Message, Mitosis, Tracks
 
 COLUMNS = {
     "frames": "field label frame time_s status reason live dead rounded confluence final",
     "cells": "field frame track x y area state final",
     "tracks": "field track parent first_frame last_frame fate final",
     "events": "field kind frame time_s x y probability decided_frame track final",
-    "alerts": "rule scope state frame time_s message",
+    "alerts": "rule scope state frame time_s message since_s deaths expected picture",
+    "marks": "frame time_s text",
 }
 _FLAG = {True: "true", False: "false"}
 
@@ -29,11 +30,20 @@ class _Track:
     ever_dead: bool = False
 
 
-def write_tables(folder: Path, fields: Iterable[Iterable[tuple[Message, bool]]]) -> None:
-    """Each field gives its messages, those of one type in order, and whether each is final."""
+def write_tables(folder: Path, fields: Iterable[Iterable[tuple[Message, bool]]], notes: Iterable[Message] = ()) -> None:
+    """Each field gives its messages, those of one type in order, and whether each is final.
+
+    `notes` are the alerts and the marks.
+    """
     with open_tables(folder, *COLUMNS) as tables:
         for messages in fields:
             _write_field(tables, messages)
+        for n in notes:
+            if isinstance(n, Alert):
+                row = n.rule, n.scope, n.state, n.frame, n.time_s, as_text(n.message)
+                tables["alerts"].writerow((*row, n.since_s, n.deaths, n.expected, n.picture))
+            elif isinstance(n, Mark):
+                tables["marks"].writerow((n.frame, n.time_s, as_text(n.text)))
 
 
 @contextmanager
@@ -90,16 +100,15 @@ def _write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]
                 endings |= dict.fromkeys(message.left, ("left", final)) | dict.fromkeys(message.lost, ("lost", final))
             case Mitosis() | Death():
                 events.append((message, final))
-            case Alert():
-                alert = message.rule, message.scope, message.state, message.frame, message.time_s
-                tables["alerts"].writerow((*alert, as_text(message.message)))
 
     for r in reports:
-        *cells, final = counts.get(r.frame, (None, None, None, True))
+        *counted, final = counts.get(r.frame, (None, None, None, True))
+        cells = (None, counted[1], None) if r.live is None else counted  # a stain alone says nothing of the living
         row = field, as_text(r.label), r.frame, r.time_s, r.status
         tables["frames"].writerow((*row, as_text(r.reason), *cells, r.confluence, _FLAG[final]))
+    died = {e.track for e, _ in events if isinstance(e, Death)}
     parents: dict[int, int] = {}
-    for e, final in sorted(events, key=lambda pair: (pair[0].frame, pair[0].track)):
+    for e, final in sorted(events, key=lambda pair: (pair[0].frame, pair[0].track or 0, pair[0].x)):
         tables["events"].writerow(
             (field, e.kind, e.frame, e.time_s, e.x, e.y, e.probability, e.decided_frame, e.track, _FLAG[final])
         )
@@ -108,5 +117,5 @@ def _write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]
             endings[e.track] = "divided", final
     for track, life in sorted(tracks.items()):
         fate, final = endings.get(track, ("alive", is_closed))
-        fate = "dead" if life.ever_dead else fate
+        fate = "dead" if life.ever_dead or track in died else fate
         tables["tracks"].writerow((field, track, parents.get(track), life.first, life.last, fate, _FLAG[final]))

@@ -11,7 +11,7 @@ from pymmcore_plus import CMMCorePlus
 from useq import MDASequence
 
 from cellvigil.errors import CellvigilError
-from cellvigil.runtime.calibration import choose_channel, choose_interval, choose_pixel_size
+from cellvigil.runtime.calibration import choose_channels, choose_interval, choose_pixel_size
 from cellvigil.runtime.daemon import Daemon
 from cellvigil.settings import Settings
 from cellvigil.sources.assembly import Plane, planned_interval
@@ -49,7 +49,7 @@ def load_hardware(config: Path) -> CMMCorePlus:
 
 def check_plan(sequence: MDASequence, core: CMMCorePlus, settings: Settings) -> None:
     """Whatever would keep the frames from being analysed is better heard before the first exposure."""
-    choose_channel(tuple(channel.config for channel in sequence.channels) or ("0",), settings.channel)
+    choose_channels(tuple(channel.config for channel in sequence.channels) or ("0",), settings)
     choose_pixel_size(core.getPixelSizeUm(), settings)
     choose_interval(planned_interval(sequence), settings)
 

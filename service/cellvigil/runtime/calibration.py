@@ -18,25 +18,37 @@ def calibrate(frame: Frame, settings: Settings) -> Exposure | FrameReport:
     """The image to analyse, or the report of a frame that has none. Raises if the settings leave a question open."""
     if frame.missing:
         return turn_away(frame, settings, *frame.missing)
-    channel = choose_channel(frame.channel_names, settings.channel)
+    channel, stain = choose_channels(frame.channel_names, settings)
     pixel_size_um = choose_pixel_size(frame.pixel_size_um, settings)
     interval_s = choose_interval(frame.interval_s, settings)
-    image = frame.channels.get(channel)
-    if image is None:
-        return turn_away(frame, settings, "rejected", f"no image in channel {channel}")
-    if image.ndim != 2 or not image.size:
-        return turn_away(frame, settings, "rejected", f"damaged: an image of shape {image.shape}")
-    if (area := image.size * pixel_size_um**2 / 1e6) > LARGEST_FIELD_MM2:
+    if (main := stain if channel is None else channel) not in frame.channels:
+        return turn_away(frame, settings, "rejected", f"no image in channel {main}")
+    image, stained = (None if name is None else frame.channels.get(name) for name in (channel, stain))
+    exposure = Exposure(_timed(frame, settings), image, pixel_size_um, interval_s, stained)
+    shape, *others = {plane.shape for plane in exposure.planes}
+    if len(shape) != 2 or 0 in shape or others:
+        return turn_away(frame, settings, "rejected", f"damaged: images of shape {[p.shape for p in exposure.planes]}")
+    if (area := shape[0] * shape[1] * pixel_size_um**2 / 1e6) > LARGEST_FIELD_MM2:
         remedy = "Check the pixel size, or split the image into tiles."
         raise CellvigilError(f"An image of {area:.0f} mm² is above the limit of {LARGEST_FIELD_MM2:.0f} mm². {remedy}")
-    return Exposure(_timed(frame, settings), image, pixel_size_um, interval_s)
+    return exposure
 
 
 def turn_away(frame: Frame, settings: Settings, status: Unanalysed, reason: str) -> FrameReport:
     return FrameReport(**_timed(frame, settings).header(), status=status, reason=reason)
 
 
-def choose_channel(names: tuple[str, ...], wanted: str | None) -> str:
+def choose_channels(names: tuple[str, ...], settings: Settings) -> tuple[str | None, str | None]:
+    """The channel that shows the cells, and the death stain's. Either may be absent."""
+    if settings.death_stain is None:
+        return choose_channel(names, settings.channel), None
+    # Plain image files have one channel and no name for it.
+    stain = "0" if names == ("0",) else choose_channel(names, settings.death_stain, "--death-stain")
+    others = tuple(name for name in names if name != stain)
+    return (choose_channel(others, settings.channel) if others else None), stain
+
+
+def choose_channel(names: tuple[str, ...], wanted: str | None, option: str = "--channel") -> str:
     if wanted is not None:
         matches = [wanted] if wanted in names else [name for name in names if name.casefold() == wanted.casefold()]
         cause = f"There is no channel {wanted!r}"
@@ -44,7 +56,7 @@ def choose_channel(names: tuple[str, ...], wanted: str | None) -> str:
         matches = list(names) if len(names) == 1 else [name for name in names if _TRANSMITTED.search(name)]
         cause = "Cannot tell which channel shows the cells in transmitted light"
     if len(matches) != 1:
-        raise CellvigilError(f"{cause}. Give --channel one of: {', '.join(map(repr, names))}.")
+        raise CellvigilError(f"{cause}. Give {option} one of: {', '.join(map(repr, names))}.")
     return matches[0]
 
 

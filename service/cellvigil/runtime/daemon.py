@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import filelock
 import zmq
@@ -30,13 +30,23 @@ from cellvigil.runtime.sockets import bind
 from cellvigil.runtime.workers import Workers
 from cellvigil.settings import Settings
 from cellvigil.sources.parcels import Parcel
+from cellvigil.sources.platemap import read_plate_map
+
+if TYPE_CHECKING:
+    from cellvigil.runtime.notifier import Recipient
 
 log = logging.getLogger(__name__)
 
 
 def method_of(settings: Settings) -> Method:
     model = load_model(settings.model or shipped_model(settings.profile))
-    return Method(model, float(settings.division_lag), float(settings.death_lag), settings.outlines)
+    return Method(
+        model,
+        float(settings.division_lag),
+        float(settings.death_lag),
+        settings.outlines,
+        settings.death_stain is not None,
+    )
 
 
 class Daemon:
@@ -56,6 +66,13 @@ class Daemon:
         self._earlier: Heads = {}  # runs that an earlier daemon left in `out`
         self._last_arrival: float | None = None
         self._publishing = threading.Lock()
+        if settings.plate_map:
+            read_plate_map(settings.plate_map)  # a fault in it stops the start; later ones only get a warning
+        self.recipients: list[Recipient] = []
+        if urls := settings.notify_urls():
+            from cellvigil.runtime.notifier import recipients  # Apprise is slow to load
+
+            self.recipients = recipients(urls)
 
     def __enter__(self) -> Self:
         settings = self.settings
@@ -72,9 +89,11 @@ class Daemon:
             if settings.http:
                 parts.callback(HttpServer(settings.http, self.metrics).close)
             parts.enter_context(_claim(settings.folder()))
+            self._earlier = _earlier_runs(settings.folder()) if intake else {}
             if replay:
-                self._earlier = _earlier_runs(settings.folder()) if intake else {}
-                parts.enter_context(closing(ReplayService(replay, self._heads, self.summarise))).start()
+                parts.enter_context(closing(ReplayService(replay, self._heads, self.summarise, self.mark))).start()
+            for recipient in self.recipients:
+                parts.callback(recipient.follow(self._heads, self._earlier).close)
             parts.callback(self._close_runs)
             workers = Workers(self._method, self._worker_count)
             parts.push(lambda kind, *_: workers.close(abruptly=kind is not None))
@@ -104,7 +123,7 @@ class Daemon:
         """
         assert self._scheduler
         if parcel.frame is None:
-            return self._exporter.submit(self._export_when, self._scheduler.finish(run := self._run(parcel.run)), run)
+            return self._exporter.submit(self._export_when, self._scheduler.finish(run := self.run(parcel.run)), run)
         self._last_arrival = time.monotonic()
         try:
             work = calibrate(parcel.frame, self.settings)
@@ -115,7 +134,15 @@ class Daemon:
             work = turn_away(parcel.frame, self.settings, "rejected", str(error))
         interval_s = work.interval_s if isinstance(work, Exposure) else 0
         patience_s = float(self.settings.max_latency or max(2 * interval_s, 10)) if live else None
-        return self._scheduler.submit(self._run(parcel.run), work, patience_s)
+        return self._scheduler.submit(self.run(parcel.run), work, patience_s)
+
+    def mark(self, text: str) -> str:
+        """Note a moment in the newest run that is going on, and return that run's id."""
+        going = [run for run in list(self._runs.values()) if run.summary.state in ("started", "resumed")]
+        if not going:
+            raise CellvigilError("No run is going on. Mark the moment once the first frame has arrived.")
+        going[-1].mark(text)
+        return going[-1].id
 
     def summarise(self) -> Summary:
         age = None if self._last_arrival is None else round(time.monotonic() - self._last_arrival, 3)
@@ -124,7 +151,8 @@ class Daemon:
             self.settings.instrument, self._worker_count, waiting, age, [r.summary for r in list(self._runs.values())]
         )
 
-    def _run(self, run_id: str) -> Run:
+    def run(self, run_id: str) -> Run:
+        """The run of that id, which is begun or taken up when first asked for."""
         if run_id not in self._runs:
             folder = self.settings.folder() / run_id if self.settings.intake else self.settings.folder()
             self._runs[run_id] = Run(folder, run_id, self.settings, self._method, self._announce)

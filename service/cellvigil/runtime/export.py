@@ -12,13 +12,14 @@ from cellvigil.codec import unpack
 from cellvigil.messages import Message, decode
 from cellvigil.model import Method
 from cellvigil.results.tables import write_tables
+from cellvigil.runtime.alerting import revised_alerts
 from cellvigil.runtime.journal import Journal
 from cellvigil.runtime.workers import step
 
 if TYPE_CHECKING:
     from cellvigil.analysis.adherent import Adherent
 
-_TOPICS = ("event/mitosis", "event/death", "tracks", "frame", "alert")
+_TOPICS = ("event/mitosis", "event/death", "tracks", "frame")
 
 
 def export(folder: Path) -> None:
@@ -38,4 +39,9 @@ def export(folder: Path) -> None:
             if field in open_fields:
                 yield from ((message, False) for message in step(analysis(), journal.state(field), None).messages)
 
-        write_tables(folder, map(results, natsorted(journal.fields())))
+        alerts = revised_alerts(folder, journal)
+        notes = [
+            *(map(decode, journal.alerts()) if alerts is None else alerts),
+            *map(decode, journal.bodies("status/mark/")),
+        ]
+        write_tables(folder, map(results, natsorted(journal.fields())), notes)

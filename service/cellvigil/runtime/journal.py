@@ -21,6 +21,7 @@ CREATE TABLE messages (seq INTEGER PRIMARY KEY, topic TEXT NOT NULL, body BLOB N
 CREATE INDEX messages_by_topic ON messages (topic, seq);
 CREATE TABLE frames (field TEXT, frame INTEGER, checksum INTEGER, PRIMARY KEY (field, frame)) WITHOUT ROWID;
 CREATE TABLE fields (field TEXT PRIMARY KEY, flushed INTEGER NOT NULL, state BLOB NOT NULL);
+CREATE TABLE tallies (number INTEGER PRIMARY KEY, tally BLOB NOT NULL);  -- what the alert rules were given
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
@@ -52,10 +53,10 @@ class Journal:
         self._db.close()
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, writes: bool = False) -> Iterator[None]:
         """Writes inside it last all together or not at all, and reads inside it see one moment."""
         with self._db:
-            self._db.execute("BEGIN")
+            self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             yield
 
     def record(self, name: str) -> bytes | None:
@@ -86,6 +87,16 @@ class Journal:
     def bodies(self, topic: str) -> Iterator[bytes]:
         for (body,) in self._db.execute("SELECT body FROM messages WHERE topic = ? ORDER BY seq", (topic,)):
             yield zlib.decompress(body)
+
+    def alerts(self, after: int = 0, through: int = 2**62) -> list[bytes]:
+        query = "SELECT body FROM messages WHERE seq > ? AND seq <= ? AND topic GLOB 'alert/*' ORDER BY seq"
+        return [zlib.decompress(body) for (body,) in self._db.execute(query, (after, through))]
+
+    def put_tally(self, tally: bytes) -> None:
+        self._db.execute("INSERT INTO tallies (tally) VALUES (?)", (tally,))
+
+    def tallies(self) -> Iterator[bytes]:
+        return (tally for (tally,) in self._db.execute("SELECT tally FROM tallies ORDER BY number"))
 
     def fields(self) -> list[str]:
         return [field for (field,) in self._db.execute("SELECT DISTINCT field FROM frames")]

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, make_wsgi_a
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from cellvigil.alerts.surge import RULE
+from cellvigil.alerts.watch import RULES
 from cellvigil.errors import CellvigilError
 from cellvigil.messages import Alert, Death, FrameReport, Message, Mitosis
 from cellvigil.protocol import Summary
@@ -36,7 +36,7 @@ class Metrics(Collector):
         for counter, labels in (
             (self._frames, ("analysed", "rejected", "skipped")),
             (self._events, ("mitosis", "death")),
-            (self._alerts, (RULE,)),
+            (self._alerts, RULES),
         ):
             for label in labels:
                 counter.labels(label)
@@ -66,7 +66,8 @@ class Metrics(Collector):
         firing = GaugeMetricFamily("cellvigil_alert_firing", "In the newest run", labels=["rule", "scope"])
         for run in summary.runs[-1:]:
             for field, cells in run.live.items():
-                live.add_metric([field], cells)
+                if cells is not None:
+                    live.add_metric([field], cells)
             for alert in run.firing:
                 firing.add_metric(alert.split("/"), 1)
         yield from (live, firing)

@@ -1,5 +1,6 @@
 """The reliable way to read: long polls for the messages after a cursor, straight from the journals."""
 
+import sqlite3
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -9,6 +10,7 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
+from cellvigil.errors import CellvigilError
 from cellvigil.protocol import ReplayReply, ReplayRequest, Summary
 from cellvigil.runtime.journal import Journal
 from cellvigil.runtime.sockets import Service, Socket
@@ -28,9 +30,11 @@ class _Poll:
 
 
 class ReplayService(Service):
-    def __init__(self, socket: Socket, heads: Callable[[], Heads], summarise: Callable[[], Summary]) -> None:
+    def __init__(
+        self, socket: Socket, heads: Callable[[], Heads], summarise: Callable[[], Summary], mark: Callable[[str], str]
+    ) -> None:
         super().__init__(socket)
-        self._heads, self._summarise = heads, summarise
+        self._heads, self._summarise, self._mark = heads, summarise, mark
         self._polls: list[_Poll] = []
         self._last_gave = self._last_asked = -float("inf")
 
@@ -58,6 +62,12 @@ class ReplayService(Service):
             return
         if request.summary:
             self._reply(envelope, msgspec.json.encode(self._summarise()))
+        elif request.mark:
+            try:
+                reply = ReplayReply(self._mark(request.mark), [], 0, {})
+            except (CellvigilError, sqlite3.Error) as error:
+                reply = ReplayReply(None, [], 0, {}, error=str(error))
+            self._reply(envelope, msgspec.json.encode(reply))
         else:
             self._last_asked = time.monotonic()
             deadline = self._last_asked + request.wait_s * (len(self._polls) < _MOST_WAITING)

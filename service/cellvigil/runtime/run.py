@@ -1,5 +1,6 @@
 """One experiment, and the transaction that adds to it."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -7,17 +8,18 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from cellvigil.alerts.surge import RULE, DeathSurge
+from cellvigil.alerts.tally import Tally
 from cellvigil.codec import pack, unpack
 from cellvigil.errors import CellvigilError
-from cellvigil.messages import Alert, Death, FrameReport, Message, Mitosis, RunStatus
+from cellvigil.messages import Alert, Death, FrameReport, Mark, Message, Mitosis, RunStatus
 from cellvigil.model import Method
 from cellvigil.protocol import RunSummary
+from cellvigil.runtime.alerting import Alerting
 from cellvigil.runtime.journal import Journal
 from cellvigil.settings import Settings, option_name
 
 # A run's saved state makes sense only under the values that it began with.
-_FIXED = ("profile", "pixel_size", "cell_diameter", "interval", "channel", "division_lag", "death_lag")
+_FIXED = ("profile", "pixel_size", "cell_diameter", "interval", "channel", "death_stain", "division_lag", "death_lag")
 Announce = Callable[[Message, bytes], object]
 
 
@@ -32,6 +34,7 @@ class Run:
             self.summary = unpack(saved, RunSummary) if saved else RunSummary(run_id)
             self.seq = self.journal.last_seq()
             self._check_settings(settings)
+            self._alerting, self._lock = Alerting(folder, self.journal, settings), threading.Lock()
             if not self.finished:
                 self.journal.put_record("method", pack(method))
                 self.commit([RunStatus(state="resumed" if saved else "started")])
@@ -47,34 +50,47 @@ class Run:
     def finished(self) -> bool:
         return self.summary.state == "finished"
 
+    def mark(self, text: str) -> None:
+        self.commit([Mark(text=text, frame=self.summary.frame, time_s=self.summary.time_s)])
+
     def commit(
-        self, results: Sequence[Message], field: str = "", state: bytes | None = None, checksum: int | None = None
+        self,
+        results: Sequence[Message],
+        field: str = "",
+        state: bytes | None = None,
+        checksum: int | None = None,
+        interval_s: float = 0.0,
     ) -> None:
         """Save a step's state, results and alerts at once, and only then publish them.
 
         A state that comes without a frame's report is the field's last.
         """
+        with self._lock:  # marks come from another thread than frames
+            for message, body in self._save(results, field, state, checksum, interval_s):
+                self._announce(message, body)
+
+    def _save(
+        self, results: Sequence[Message], field: str, state: bytes | None, checksum: int | None, interval_s: float
+    ) -> list[tuple[Message, bytes]]:
         journal, report = self.journal, next((m for m in results if isinstance(m, FrameReport)), None)
         summary, published = unpack(pack(self.summary), RunSummary), []  # a copy: other threads read the old one
-        with journal.transaction():
+        with journal.transaction(writes=True):
             if report:
                 journal.put_frame(field, report.frame, checksum)
             if state is not None:
                 journal.put_state(field, state, flushed=report is None)
-                rule = saved_rule(journal, field)
-                results = [*results, *rule.update(results)]
-                journal.put_record(f"{RULE}/{field}", pack(rule))
+                if (tally := Tally.of(field, results, interval_s)) and (tally.census or field in summary.live):
+                    results = [*results, *self._alerting.add(tally, state, list(summary.firing))]
             for seq, result in enumerate(results, start=self.seq + 1):
                 message = structs.replace(
                     result, instrument=self._instrument, run=self.id, seq=seq, published_at=time.time()
                 )
                 published.append((message, body := msgspec.json.encode(message)))
                 journal.append(seq, message.topic, body)
-                _tally(summary, message)
+                _summarise(summary, message)
             journal.put_record("summary", pack(summary))
         self.summary, self.seq = summary, self.seq + len(published)
-        for message, body in published:
-            self._announce(message, body)
+        return published
 
     def _check_settings(self, settings: Settings) -> None:
         now = {name: float(value) if isinstance(value := getattr(settings, name), float) else value for name in _FIXED}
@@ -91,18 +107,14 @@ class Run:
                 )
 
 
-def saved_rule(journal: Journal, field: str) -> DeathSurge:
-    saved = journal.record(f"{RULE}/{field}")
-    return unpack(saved, DeathSurge) if saved else DeathSurge()
-
-
-def _tally(summary: RunSummary, message: Message) -> None:
+def _summarise(summary: RunSummary, message: Message) -> None:
     match message:
         case RunStatus():
             summary.state = message.state
         case FrameReport():
             summary.frames[message.status] = summary.frames.get(message.status, 0) + 1
-            if message.live is not None:
+            summary.frame, summary.time_s = max((summary.frame, summary.time_s), (message.frame, message.time_s))
+            if message.status == "analysed":
                 summary.live[message.field] = message.live
         case Mitosis() | Death():
             summary.events[message.kind] = summary.events.get(message.kind, 0) + 1

@@ -1,10 +1,11 @@
 """Decides which frame a worker gets next, and commits what comes back. One thread does both."""
 
+import itertools
 import logging
 import threading
 import time
 import zlib
-from collections import deque
+from collections import Counter, deque
 from concurrent.futures import BrokenExecutor, Future
 from dataclasses import dataclass
 from dataclasses import field as default
@@ -31,12 +32,14 @@ class Job:
     patience_s: float = float("inf")
     checksum: int | None = None
     attempts: int = 0
+    is_new: bool | None = None  # None until the journal has been asked
+    ticket: int = default(default_factory=itertools.count().__next__)
     received: float = default(default_factory=time.monotonic)
     done: Future[None] = default(default_factory=Future)
 
     @property
     def nbytes(self) -> int:
-        return self.work.image.nbytes if isinstance(self.work, Exposure) else 0
+        return sum(plane.nbytes for plane in self.work.planes) if isinstance(self.work, Exposure) else 0
 
     def give_up(self, status: Unanalysed, reason: str) -> None:
         assert isinstance(self.work, Exposure)
@@ -44,7 +47,11 @@ class Job:
 
 
 class Scheduler:
-    """Each field has a queue and at most one frame in flight. The field that has waited longest for a turn is next."""
+    """Each field has a queue and at most one frame in flight.
+
+    Frames are started and committed in the order of their arrival, so the alert rules see the same sequence with any
+    number of workers. Only overload changes that: the fields that have had most frames skipped then go first.
+    """
 
     def __init__(self, workers: Workers, metrics: Metrics) -> None:
         self._workers, self._metrics = workers, metrics
@@ -55,7 +62,8 @@ class Scheduler:
         self.waiting = self._backlog_bytes = 0
         self.failure: BaseException | None = None
         # The thread's own:
-        self._queues: dict[tuple[Run, str], deque[Job]] = {}  # in the order of their turns
+        self._queues: dict[tuple[Run, str], deque[Job]] = {}
+        self._skips: Counter[tuple[Run, str]] = Counter()
         self._flying: dict[tuple[Run, str], Future[Outcome]] = {}  # for the job at the head of that queue
         self._thread = threading.Thread(target=self._serve, name="cellvigil-scheduler", daemon=True)
         self._thread.start()
@@ -68,7 +76,7 @@ class Scheduler:
         """
         job = Job(run, work.stamp.field if isinstance(work, Exposure) else work.field, work, patience_s or float("inf"))
         if isinstance(work, Exposure):
-            job.checksum = zlib.crc32(np.ascontiguousarray(work.image).data)
+            job.checksum = zlib.crc32(np.ascontiguousarray(work.planes[0]).data)
         with self._changed:
             if patience_s is None:
                 self._changed.wait_for(lambda: self.waiting < 2 * self._workers.count + 1 or self.failure)
@@ -109,10 +117,12 @@ class Scheduler:
     def _serve(self) -> None:
         try:
             while self._take_arrivals():
-                for key in [key for key, future in self._flying.items() if future.done()]:
-                    self._land(key)
-                for key in list(self._queues):
-                    self._launch(key)
+                while self._flying and next(iter(self._flying.values())).done():
+                    self._land(next(iter(self._flying)))
+                for key in self._queues:
+                    self._clear_the_way(key)
+                while self._launch_next():
+                    pass
                 self._close_runs()
         except BaseException as error:  # such as a full disk: nothing more can be saved
             with self._changed:
@@ -134,27 +144,40 @@ class Scheduler:
                 self._queues.setdefault((job.run, job.field), deque()).append(job)
         return True
 
-    def _launch(self, key: tuple[Run, str]) -> None:
+    def _clear_the_way(self, key: tuple[Run, str]) -> None:
+        """Deal with the jobs at the head of a queue that need no worker."""
         queue = self._queues[key]
-        while queue and key not in self._flying:
+        while queue and key not in self._flying and (work := queue[0].work) is not None:
             job = queue[0]
-            work, waited_s, journal = job.work, time.monotonic() - job.received, job.run.journal
-            is_free = len(self._flying) < self._workers.count
-            if isinstance(work, Exposure) and not is_free and waited_s <= job.patience_s:
-                return
-            if work is not None and self._is_known(job, work.stamp.frame if isinstance(work, Exposure) else work.frame):
+            if job.is_new is None:
+                job.is_new = not self._is_known(job, work.stamp.frame if isinstance(work, Exposure) else work.frame)
+            if not job.is_new:
                 self._retire(key)
             elif isinstance(work, FrameReport):
                 job.run.commit([work], job.field, checksum=job.checksum)
+                self._skips[key] += work.status == "skipped"
                 self._retire(key)
-            elif work is not None and waited_s > job.patience_s:
+            elif time.monotonic() - job.received > job.patience_s:
                 self._forget_pixels(job, "skipped", f"overload: waited longer than {job.patience_s:g} s")
-            elif is_free:
-                self._metrics.stages.labels("queue").observe(waited_s)
-                self._flying[key] = self._workers.submit(journal.state(job.field), work)
-                self._flying[key].add_done_callback(self._on_landing)
             else:
                 return
+
+    def _launch_next(self) -> bool:
+        idle = [key for key, queue in self._queues.items() if queue and key not in self._flying]
+        if not idle:
+            return False
+        key = min(idle, key=lambda key: (-self._skips[key], self._queues[key][0].ticket))
+        job, second_in_line = self._queues[key][0], (q[1] for k in self._flying if len(q := self._queues[k]) > 1)
+        if not self._skips.total() and any(other.ticket < job.ticket for other in second_in_line):
+            return False
+        # One frame more than workers keeps them busy during a commit. A live frame waits here, where it can be skipped.
+        if len(self._flying) >= self._workers.count + (job.patience_s == float("inf")):
+            return False
+        assert not isinstance(job.work, FrameReport)
+        self._metrics.stages.labels("queue").observe(time.monotonic() - job.received)
+        self._flying[key] = self._workers.submit(job.run.journal.state(job.field), job.work)
+        self._flying[key].add_done_callback(self._on_landing)
+        return True
 
     def _is_known(self, job: Job, frame: int) -> bool:
         """A frame that is sent twice is ignored. Another picture under its number is a mix-up, and stops the run."""
@@ -170,16 +193,17 @@ class Scheduler:
 
     def _land(self, key: tuple[Run, str]) -> None:
         job, future = self._queues[key][0], self._flying.pop(key)
-        self._queues[key] = self._queues.pop(key)  # to the back of the line
         job.attempts += 1
         if (error := future.exception()) is None:
             outcome, began = future.result(), time.monotonic()
-            job.run.commit(outcome.messages, job.field, outcome.state, job.checksum)
+            interval_s = job.work.interval_s if isinstance(job.work, Exposure) else 0.0
+            job.run.commit(outcome.messages, job.field, outcome.state, job.checksum, interval_s)
             ended = time.monotonic()
             self._metrics.observe(outcome.seconds | {"commit": ended - began, "total": ended - job.received})
             self._retire(key)
         elif isinstance(error, BrokenExecutor) and job.attempts < _ATTEMPTS:
             log.warning("A worker has died. Its frame goes to a new one.")
+            self._flying.clear()  # later frames are done again too, to keep the order
         elif job.work is None:
             raise error
         else:
@@ -210,6 +234,7 @@ class Scheduler:
                 continue
             if not run.finished:
                 run.commit([RunStatus(state="finished")])
+            self._skips = Counter({key: count for key, count in self._skips.items() if key[0] is not run})
             self._queues = {key: queue for key, queue in self._queues.items() if key[0] is not run}
             with self._changed:
                 done = self._finishing.pop(run)

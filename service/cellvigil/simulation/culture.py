@@ -30,6 +30,9 @@ class CellLine:
     mitosis: float = 40 * MINUTE  # from rounding up to the birth of the daughters
     respreading: float = 45 * MINUTE
     arrest: float = 0.0  # share of the mitoses that stall for hours
+    slippage: float = 0.0  # share of the mitoses that end with one cell spreading out again
+    shrinkage: float = 0.15  # of a corpse's radius
+    swelling: float = 0.0  # share of the deaths that leave a pale, swollen ghost instead
     corpse_stays: float = 48 * HOUR  # mean time until a corpse floats away
 
 
@@ -56,6 +59,7 @@ class Cell:
     phase: Phase = Phase.GROWING
     roundness: float = 0.0  # 0 spread, 1 a sphere
     decay: float = 0.0  # 0 intact, 1 shrunken and covered in blebs
+    swells: bool = False
     size: float = 1.0  # grows from birth to mitosis
 
     @property
@@ -66,7 +70,7 @@ class Cell:
     def radius(self, line: CellLine) -> float:
         """The radius of a circle with the cell's area."""
         radius = line.spread_radius + (line.round_radius - line.spread_radius) * self.roundness
-        return radius * self.build * self.size * (1 - 0.15 * self.decay)
+        return radius * self.build * self.size * (1 + (0.3 if self.swells else -line.shrinkage) * self.decay)
 
 
 class Culture:
@@ -144,6 +148,8 @@ class Culture:
             case Phase.GROWING:
                 stall = rng.uniform(2, 12) * HOUR if rng.random() < line.arrest else 0
                 cell.phase, cell.remaining = Phase.MITOTIC, line.mitosis * rng.lognormal(0, 0.2) + stall
+            case Phase.MITOTIC if line.slippage and rng.random() < line.slippage:
+                cell.phase, cell.remaining = Phase.GROWING, line.cycle
             case Phase.MITOTIC:
                 reach = 0.85 * cell.radius(line) * np.array([math.cos(cell.heading), math.sin(cell.heading)])
                 return [
@@ -158,6 +164,7 @@ class Culture:
                 ]
             case Phase.DYING:
                 cell.phase, cell.decay = Phase.DEAD, 0.6
+                cell.swells = bool(line.swelling and rng.random() < line.swelling)
                 cell.remaining = HOUR + rng.exponential(line.corpse_stays)
                 self.deaths.append((self.time, cell.track))
             case Phase.DEAD:

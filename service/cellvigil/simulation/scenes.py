@@ -82,3 +82,16 @@ def random_scene(side_um: float, cycle: float, seed: int) -> Scene:
     culture.death_rate = float(rng.choice([0.003, 0.03, 0.15], p=[0.35, 0.35, 0.3])) / HOUR
     culture.advance(2 * HOUR)
     return Scene(culture, material, optics, seed)
+
+
+def with_every_fate(scene: Scene, seed: int) -> Scene:
+    """From now on its mitoses may slip, and its corpses may swell, shrivel or float away."""
+    rng = np.random.default_rng(seed)
+    scene.culture.line = replace(
+        scene.culture.line,
+        slippage=float(rng.choice([0, 0.4])) * scene.culture.line.arrest,
+        shrinkage=rng.uniform(0.1, 0.3),
+        swelling=float(rng.choice([0, 0, 0.5])),
+        corpse_stays=float(rng.choice([3, 48, 48])) * HOUR,
+    )
+    return scene

@@ -43,6 +43,7 @@ def lay_out(culture: Culture, material: Material, pixel_size_um: float) -> Speci
     tracks = np.zeros((height, width), np.int32)
     for cell in culture.cells:
         radius, spread = cell.radius(culture.line), 1 - cell.roundness
+        density = 1 - 0.6 * cell.decay * cell.swells  # a swollen corpse is mostly water
         stretch = math.sqrt(1 + (culture.line.elongation - 1) * cell.slenderness * spread + 0.55 * cell.pinch)
         _paint(
             (phase, opacity, nearest, second),
@@ -51,10 +52,21 @@ def lay_out(culture: Culture, material: Material, pixel_size_um: float) -> Speci
             pixel_size_um,
             (cell.position[0], cell.position[1], cell.heading, radius * stretch, radius / stretch),
             _outline(cell, culture.line),
-            (material.spread_phase / cell.build, material.round_phase * cell.size, material.dome, cell.roundness),
+            (
+                material.spread_phase / cell.build,
+                material.round_phase * cell.size * density**2,
+                material.dome,
+                cell.roundness,
+            ),
             (material.nucleus, 0.7 * culture.line.round_radius * cell.build * cell.size),
-            (material.granules * (1 + cell.roundness), material.blebs * cell.decay, cell.texture[0], cell.texture[1]),
-            material.round_opacity * cell.roundness * (1 - cell.decay) + material.corpse_opacity * cell.decay,
+            (
+                material.granules * (1 + cell.roundness),
+                material.blebs * cell.decay * density,
+                cell.texture[0],
+                cell.texture[1],
+            ),
+            material.round_opacity * cell.roundness * (1 - cell.decay)
+            + material.corpse_opacity * cell.decay * density**2,
             _noise(),
         )
     # Where two cells meet, both thin out: this is the bright seam between the cells of a monolayer.
@@ -71,7 +83,7 @@ def _outline(cell: Cell, line: CellLine) -> Floats:
     processes = line.branching * (length * np.exp(-off_axis / 0.2)).max(axis=0)
     furrow = 0.4 * cell.pinch**2 * np.sin(_ANGLES) ** 8
     edge: Floats = 1 + (1 - cell.roundness) * (0.14 * lobes + processes) + 0.015 * lobes - furrow
-    return np.asarray(np.maximum(edge + 0.07 * cell.decay * lumps, 0.4))
+    return np.asarray(np.maximum(edge + 0.07 * cell.decay * lumps * (not cell.swells), 0.4))
 
 
 @cache

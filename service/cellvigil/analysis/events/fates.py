@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from cellvigil.analysis.crf.states import DEAD, FEATURES, UNSEEN, state_features, state_probabilities
+from cellvigil.analysis.events.stain import Onset
 from cellvigil.analysis.observation import Observation, View, follow_ahead, take
 from cellvigil.analysis.tracking.lineage import NO_TRACK, Advance, Lineage, rows_of
 from cellvigil.analysis.tracking.packing import NOBODY
@@ -14,6 +15,7 @@ from cellvigil.arrays import Floats, Ints
 from cellvigil.model import StateCrf
 
 _BEYOND_DOUBT = 0.99  # a death this likely is reported as soon as its track is final, without the full death lag
+_STAIN_LOOKS_BACK, _STAIN_MARGIN_PX = 3, 1.0
 
 
 class Rows(Struct):
@@ -31,8 +33,9 @@ class Rows(Struct):
 
 @dataclass(frozen=True)
 class Passing:
-    rows: Rows
-    row: int
+    view: View
+    point: Floats
+    track: int | None
     probability: float
 
 
@@ -72,28 +75,54 @@ class Fates(Struct):
             )
         )
 
+    def stain(self, onsets: Sequence[Onset]) -> list[Passing]:
+        """Tie each onset to the live track under it. A cell that burst may have been lost just before."""
+        deaths, mothers = [], [track for rows in self.pending for track in rows.divided]
+        for onset in onsets:
+            frame, track = onset.view.stamp.frame, None
+            earlier = [rows for rows in self.pending if rows.view.stamp.frame <= frame] or self.pending[:1]
+            for rows in earlier[: -_STAIN_LOOKS_BACK - 1 : -1]:
+                beyond = np.linalg.norm(rows.centres - onset.point, axis=1) - np.sqrt(rows.areas / np.pi)
+                beyond[np.isin(rows.tracks, [*self.dead_from, *mothers])] = np.inf
+                if beyond.min(initial=np.inf) < _STAIN_MARGIN_PX:
+                    track = int(rows.tracks[beyond.argmin()])
+                    self.dead_from[track] = frame
+                    break
+            if onset.is_death:
+                deaths.append(Passing(onset.view, onset.point, track, 1.0))
+        return deaths
+
     def settle(
-        self, crf: StateCrf, ahead: Sequence[Observation], track_of: Ints, through_frame: float, interval_s: float
+        self,
+        crf: StateCrf,
+        ahead: Sequence[Observation],
+        track_of: Ints,
+        through_frame: float,
+        interval_s: float,
+        by_looks: bool,
     ) -> tuple[list[Passing], list[Settled]]:
         """Decide what can be decided: new deaths, and the states of the frames up to `through_frame`.
 
         `ahead` starts with the last frame added, whose cells belong to `track_of`, and goes on to the newest.
+        Unless `by_looks`, only `stain` can make a track dead.
         """
         if not self.pending:
             return [], []
         ids, places = np.unique(np.concatenate([rows.tracks for rows in self.pending]), return_inverse=True)
         chains = np.split(places, np.cumsum([len(rows.tracks) for rows in self.pending])[:-1])
-        probabilities, present = self._infer(crf, ids, chains, ahead, track_of, interval_s)
+        probabilities, present = self._infer(crf, ids, chains, ahead, track_of, interval_s, by_looks)
         due = sum(rows.view.stamp.frame <= through_frame for rows in self.pending)
 
         deaths, dead = [], probabilities[:, :, DEAD] * present
-        decided = (dead[:, :due] > 0.5).any(axis=1) | (dead > _BEYOND_DOUBT).any(axis=1)
+        decided = by_looks & ((dead[:, :due] > 0.5).any(axis=1) | (dead > _BEYOND_DOUBT).any(axis=1))
         for chain in np.flatnonzero(decided & ~np.isin(ids, list(self.dead_from))):
             track, onset = int(ids[chain]), int((dead[chain] > 0.5).argmax())
             rows = self.pending[onset]
             self.dead_from[track] = rows.view.stamp.frame
             if track in self.last_state or present[chain, :onset].any():  # else it was a corpse from the start
-                deaths.append(Passing(rows, int((rows.tracks == track).argmax()), float(dead[chain].max())))
+                deaths.append(
+                    Passing(rows.view, rows.centres[rows.tracks == track][0], track, float(dead[chain].max()))
+                )
 
         settled = []
         for index, rows in enumerate(self.pending[:due]):
@@ -115,6 +144,7 @@ class Fates(Struct):
         ahead: Sequence[Observation],
         track_of: Ints,
         interval_s: float,
+        by_looks: bool,
     ) -> tuple[Floats, Floats]:
         """P(state) (tracks, pending frames, 3), and whether each track has a row in each of those frames."""
         final, steps = len(self.pending), len(self.pending) + len(ahead) - 1
@@ -129,6 +159,7 @@ class Fates(Struct):
         first, chain = present.argmax(axis=1)[:, None], np.arange(len(ids))[:, None]
         lengths = steps - present[:, ::-1].argmax(axis=1) - first[:, 0]
         allowed = np.ones((len(ids), steps, 3), bool)
+        allowed[:, :, DEAD] = by_looks
         allowed[np.isin(ids, [track for rows in self.pending for track in rows.divided]), :, DEAD] = False
         before = np.array([self.last_state.get(track, UNSEEN) for track in ids.tolist()], int)
         shifted = features[chain, (np.arange(steps) + first) % steps]

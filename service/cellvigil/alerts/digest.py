@@ -1,0 +1,58 @@
+"""Decides when alerts become a notification, so that people are told at once and not told again and again."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from cellvigil.messages import Alert
+
+GATHER_S = 20.0  # for the alerts that the same round of the plate raises
+QUIET_S = 3600.0  # after a notification, further alerts of its rule wait this long and go out together
+_MOST_LINES = 12
+
+
+class Digest(Struct):
+    """What one recipient has yet to hear, and has heard."""
+
+    cursor: int = 0  # the last `seq` taken in
+    waiting: list[Alert] = []
+    last_told: dict[str, float] = {}  # rule -> Unix time
+    firing: dict[str, set[str]] = {}  # rule -> scopes
+    plate_wide: set[str] = set()  # rules of which it has been said that they concern most of the plate
+
+    def take(self, alert: Alert) -> None:
+        scopes = self.firing.setdefault(alert.rule, set())
+        if alert.state == "firing":
+            scopes.add(alert.scope)
+            if alert.rule not in self.plate_wide:
+                self.waiting.append(alert)
+            if alert.plate_wide:
+                self.plate_wide.add(alert.rule)
+        else:
+            scopes.discard(alert.scope)
+            if not scopes:  # the all-clear is told once, for the last scope
+                self.plate_wide.discard(alert.rule)
+                self.waiting.append(alert)
+
+    def due(self, now: float, is_last_chance: bool) -> list[Alert]:
+        def is_due(alert: Alert) -> bool:
+            is_quiet = now < self.last_told.get(alert.rule, -QUIET_S) + QUIET_S and not alert.plate_wide
+            return now >= alert.published_at + GATHER_S and not is_quiet
+
+        rules = {alert.rule for alert in self.waiting if is_last_chance or is_due(alert)}
+        return [alert for alert in self.waiting if alert.rule in rules]
+
+    def told(self, alerts: Sequence[Alert], now: float) -> None:
+        self.waiting = [alert for alert in self.waiting if alert not in alerts]
+        # An all-clear must not hold up the next alarm.
+        self.last_told |= {alert.rule: now if alert.state == "firing" else 0.0 for alert in alerts}
+
+
+def compose(alerts: Sequence[Alert]) -> tuple[str, str]:
+    """The title and the body. The title holds nothing that came from the microscope."""
+    firing = sorted({alert.rule.replace("_", " ") for alert in alerts if alert.state == "firing"})
+    lines = [alert.message for alert in sorted(alerts, key=lambda alert: not alert.plate_wide)]
+    if len(lines) > _MOST_LINES:
+        lines[_MOST_LINES:] = [f"And {len(lines) - _MOST_LINES} more: see alerts.csv."]
+    title = f"cellvigil on {' '.join(alerts[0].instrument.split())}: {', '.join(firing) or 'all clear'}"
+    return title, "\n".join([*lines, f"Run {alerts[0].run}."])

@@ -1,0 +1,108 @@
+"""Deaths from the onset of a fluorescent marker, such as Sytox, propidium iodide or a caspase reporter.
+
+Nuclei are found by their contrast with their surroundings, in units of the image's own noise, so that neither a
+rising background nor a change of exposure matters. Each is remembered while it bleaches, and so counts only once.
+"""
+
+import cv2
+import numpy as np
+from msgspec import Struct, field
+
+from cellvigil.analysis.detection.cells import pairs_within
+from cellvigil.analysis.detection.regions import find_peaks
+from cellvigil.analysis.imaging.flatfield import quantise, resample
+from cellvigil.analysis.observation import View
+from cellvigil.analysis.tracking.packing import NOBODY, best_packing
+from cellvigil.arrays import Floats, Image
+
+_SIGMAS_PX = (2.2, 4.4)  # suit nuclei of 8 to 20 µm
+_LIT, _STILL_LIT = 6.0, 3.5  # standard deviations of the noise
+_LEAST_CONTRAST = 0.002  # of the background; a clean image's noise would otherwise make a spot of any ripple
+_LEAST_SHARE = 0.1  # of the typical stained nucleus
+_REACH_PX = 12.0
+_MEMORY_S = 6 * 3600.0
+_CONFIRM_WITHIN_S = 1800.0  # a stain imaged less often than this is believed at once
+
+
+class Onset(Struct, frozen=True):
+    view: View
+    point: Floats
+    spot: int
+    is_death: bool  # False for a cell that was stained from the first image on
+
+
+class Spot(Struct):
+    number: int
+    point: Floats
+    height: float
+    last_seen_s: float
+    unconfirmed: View | None = None  # of its first image, until the next one shows it too
+
+
+class Stain(Struct):
+    spots: list[Spot] = []
+    count: int = 0
+    last_time_s: float | None = None
+    # Where there is no other channel to measure the drift on:
+    image: Image = field(default_factory=lambda: np.empty((0, 0), np.uint8))
+    origin: Floats = field(default_factory=lambda: np.zeros(2))
+
+    def update(self, glow: Floats, noise: float, view: View) -> list[Onset]:
+        """Take in the next image of the stain. Returns the onsets that are now certain."""
+        now_s, peaks = view.stamp.time_s or 0.0, find_peaks(glow / np.float32(noise), _STILL_LIT)
+        points, heights = peaks[:, :2] + view.origin, peaks[:, 2] * noise
+        known = np.array([spot.point for spot in self.spots]).reshape(-1, 2)
+        old, new, distance = pairs_within(known, points, _REACH_PX)
+        members = np.column_stack([old, new + len(known), np.full(len(old), NOBODY)])
+        # Where a spot has faded from sight, a much brighter one is another cell.
+        ceilings = np.array([np.inf if s.last_seen_s == self.last_time_s else 4 * s.height for s in self.spots])
+        gains = (_REACH_PX - distance) * np.minimum(peaks[new, 2] / _LIT, 1) * (heights[new] < ceilings[old])
+        chosen = best_packing(members, gains)
+
+        onsets = []
+        for row, peak in zip(old[chosen].tolist(), new[chosen].tolist(), strict=True):
+            spot = self.spots[row]
+            if spot.unconfirmed:
+                onsets.append(Onset(spot.unconfirmed, spot.point, spot.number, is_death=True))
+            spot.point, spot.height, spot.last_seen_s, spot.unconfirmed = (
+                points[peak],
+                float(heights[peak]),
+                now_s,
+                None,
+            )
+        self.spots = [s for s in self.spots if not s.unconfirmed and now_s - s.last_seen_s <= _MEMORY_S]
+
+        is_first = self.last_time_s is None
+        typical = float(np.median([spot.height for spot in self.spots])) if self.spots else 0.0
+        lit = heights >= max(_LIT * noise, _LEAST_SHARE * typical)
+        # A faint spot of the first image is remembered too, or its rise above the noise would pass for a death.
+        for peak in np.setdiff1d(np.flatnonzero(lit | is_first & (peaks[:, 2] > _LIT - 1.5)), new[chosen]).tolist():
+            self.count += 1
+            self.spots.append(spot := Spot(self.count, points[peak], float(heights[peak]), now_s))
+            if not is_first and now_s - (self.last_time_s or 0) <= _CONFIRM_WITHIN_S:
+                spot.unconfirmed = view
+            elif lit[peak]:
+                onsets.append(Onset(view, spot.point, spot.number, is_death=not is_first))
+        self.last_time_s = now_s
+        return onsets
+
+    def flush(self) -> list[Onset]:
+        """The last image's new spots have no second image to wait for."""
+        waiting = [Onset(s.unconfirmed, s.point, s.number, is_death=True) for s in self.spots if s.unconfirmed]
+        for spot in self.spots:
+            spot.unconfirmed = None
+        return waiting
+
+
+def measure_glow(image: Image, pixel_size_um: float) -> tuple[Floats, float]:
+    """The nucleus-sized contrast of a stain image at the model's scale, and the standard deviation of its noise."""
+    smooth = resample(cv2.medianBlur(image.astype(np.float32), 3), pixel_size_um)  # the median removes hot pixels
+    inner, outer = (cv2.GaussianBlur(smooth, (0, 0), sigma) for sigma in _SIGMAS_PX)
+    glow: Floats = inner - outer
+    # The quietest quarter of the pixels: this holds even when nuclei and their dark rings fill most of the field.
+    noise = float(np.quantile(np.abs(glow[::2, ::2]), 0.25)) / 0.319
+    return glow, max(noise, _LEAST_CONTRAST * float(np.median(outer[::4, ::4])), 1e-4 * float(glow.max()), 1e-12)
+
+
+def glow_picture(glow: Floats, noise: float) -> Image:
+    return quantise(np.maximum(glow / np.float32(40 * noise), np.float32(-0.05)))

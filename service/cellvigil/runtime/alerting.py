@@ -1,0 +1,121 @@
+"""A run's alert rules: their saved state, their plate map and their pictures."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from cellvigil.alerts.tally import Tally
+from cellvigil.alerts.watch import SURGE, Policy, Watch, replay
+from cellvigil.codec import pack, unpack
+from cellvigil.errors import CellvigilError
+from cellvigil.messages import Alert
+from cellvigil.plate import PlateMap
+from cellvigil.runtime.journal import Journal
+from cellvigil.settings import Settings
+from cellvigil.sources.platemap import read_plate_map
+
+log = logging.getLogger(__name__)
+PLATE_MAP = "plate-map.csv"  # in a run's folder
+
+
+class Alerting:
+    """Its methods are called inside the journal's transaction."""
+
+    def __init__(self, folder: Path, journal: Journal, settings: Settings) -> None:
+        self._folder, self._journal = folder, journal
+        self._policy = Policy(
+            settings.false_alarms, float(settings.duration), settings.planned_fields, settings.confluence
+        )
+        self._maps = [path for path in (settings.plate_map, folder / PLATE_MAP) if path]
+        self._map_version: tuple[Path, int, int] | None = None
+        self._has_checked_map = False
+        self._watch = saved_watch(journal) or Watch(self._policy)
+        self._watch.policy = self._policy
+
+    def add(self, tally: Tally, state: bytes, firing: Sequence[str]) -> list[Alert]:
+        """`state` is the field's, and `firing` lists the rule/scope of the alerts that have been announced."""
+        alerts = self._follow_plate_map(firing)
+        self._journal.put_tally(pack(tally))
+        is_second_round = tally.field in self._watch.fields
+        alerts += [self._illustrate(alert, tally.field, state) for alert in self._watch.add(tally)]
+        self._journal.put_record("watch", pack(self._watch))
+        if is_second_round and not self._has_checked_map:
+            self._has_checked_map = True
+            warn_of_unmatched(self._watch)
+        return alerts
+
+    def _follow_plate_map(self, firing: Sequence[str]) -> list[Alert]:
+        """If the newer of the two files has changed, start over with it and announce what that changes."""
+        try:
+            versions = [(path, (s := path.stat()).st_mtime_ns, s.st_size) for path in self._maps if path.exists()]
+            version = max(versions, key=lambda version: version[1], default=None)
+            if version is None or version == self._map_version:
+                return []
+            self._map_version = version
+            plate = read_plate_map(version[0])
+        except (CellvigilError, OSError) as error:
+            log.warning("The plate map stays as it was. %s", error)
+            return []
+        if plate == self._watch.plate:
+            return []
+        fields, self._has_checked_map = self._watch.fields, False
+        self._watch, history = replay(self._policy, plate, tallies(self._journal))
+        if not fields:
+            return []
+        self._journal.put_record("plate revised", b"")
+        latest = {f"{alert.rule}/{alert.scope}": alert for alert in history}
+        now = max((own.census for own in fields.values()), key=lambda census: census.time_s)
+        withdrawn = [name.split("/") for name in firing if name not in latest or latest[name].state != "firing"]
+        text = "This alert no longer holds under the corrected plate map."
+        return [alert for name, alert in latest.items() if alert.state == "firing" and name not in firing] + [
+            Alert(rule=rule, scope=scope, state="resolved", frame=now.frame, time_s=now.time_s, message=text)
+            for rule, scope in withdrawn
+        ]
+
+    def _illustrate(self, alert: Alert, field: str, state: bytes) -> Alert:
+        """For a well or a group, the picture shows the field that tipped the balance."""
+        if alert.state != "firing":
+            return alert
+        from cellvigil.analysis.adherent import FieldState
+        from cellvigil.results.overlay import ringed_jpeg
+
+        name = f"alerts/{alert.rule}-{alert.scope}-{alert.frame}.jpg"
+        corpses = [(x, y) for time_s, x, y in self._watch.fields[field].corpses if time_s >= (alert.since_s or 0)]
+        image, zoom = unpack(state, FieldState).picture()
+        (self._folder / "alerts").mkdir(exist_ok=True)
+        (self._folder / name).write_bytes(ringed_jpeg(image, corpses if alert.rule == SURGE else [], zoom))
+        return structs.replace(alert, picture=name)
+
+
+def saved_watch(journal: Journal) -> Watch | None:
+    saved = journal.record("watch")
+    return unpack(saved, Watch) if saved else None
+
+
+def tallies(journal: Journal) -> Iterator[Tally]:
+    return (unpack(packed, Tally) for packed in journal.tallies())
+
+
+def revised_alerts(folder: Path, journal: Journal) -> list[Alert] | None:
+    """All the run's alerts under its present plate map; None if that is the map under which they were published."""
+    watch = saved_watch(journal)
+    if watch is None:
+        return None
+    plate: PlateMap = read_plate_map(folder / PLATE_MAP) if (folder / PLATE_MAP).exists() else watch.plate
+    if plate == watch.plate and journal.record("plate revised") is None:
+        return None
+    watch, alerts = replay(watch.policy, plate, tallies(journal))
+    warn_of_unmatched(watch)
+    return alerts
+
+
+def warn_of_unmatched(watch: Watch) -> None:
+    if rows := watch.unmatched():
+        labels = ", ".join(own.label for own in list(watch.fields.values())[:3])
+        log.warning(
+            "The plate map names %s, which no field matches. The fields have labels such as %s.",
+            ", ".join(rows[:5]),
+            labels,
+        )

@@ -1,0 +1,56 @@
+"""A simulated stain that bleaches, on a background that rises."""
+
+import numpy as np
+import pytest
+from msgspec import structs
+
+from cellvigil import Death, Tracks
+from cellvigil.analysis.adherent import Adherent
+from cellvigil.runtime.daemon import method_of
+from cellvigil.settings import Settings
+from helpers import PIXEL_UM, exposure, stain_image
+
+
+@pytest.fixture(scope="module")
+def stained():
+    return Adherent(method_of(Settings(death_stain="Sytox")))
+
+
+def run(analysis, images, stains):
+    state = analysis.start(600)
+    frames = [
+        structs.replace(exposure(image, t), stain=stain)
+        for t, (image, stain) in enumerate(zip(images, stains, strict=True))
+    ]
+    messages = [message for frame in frames for message in analysis.step(state, frame)] + analysis.flush(state)
+    return [m for m in messages if isinstance(m, Death)], [m for m in messages if isinstance(m, Tracks) and m.final]
+
+
+def test_the_stain_alone_gives_each_onset_once_across_a_stage_jump(stained):
+    nuclei = [(0, 100, 40), (0, 200, 150), (0, 150, 90), (5, 120, 120), (5, 135, 120), (12, 250, 200), (29, 180, 30)]
+    stains = [stain_image((240, 320), [(t, x - 50 * (f >= 15), y) for t, x, y in nuclei], f) for f in range(30)]
+    stains[8][50:58, 50:58] += 300  # a speck drifts through
+    for stain in stains[10:]:
+        stain[200, 20] = 4095  # a hot pixel
+    deaths, _ = run(stained, [None] * 30, stains)
+    np.testing.assert_allclose([(d.frame, d.x, d.y) for d in deaths], [*nuclei[3:6], (29, 130, 30)], atol=1.5)
+
+
+@pytest.mark.parametrize("every", [1, 6])
+def test_the_stain_decides_death_and_is_tied_to_tracks(stained, culture, every):
+    images, truth = culture
+    onsets, stains = {}, []
+    for index, frame in enumerate(truth.frames):
+        # Every other corpse takes up the dye; the rest, though they look dead, must not be reported.
+        rows = np.flatnonzero((frame.dead == 1) & (frame.tracks % 2 == 0))
+        nuclei = [(onsets.setdefault(frame.tracks[r], index), *frame.centres[r] * 1.6 / PIXEL_UM) for r in rows]
+        stains.append(stain_image(images.shape[1:], nuclei, index) if index % every == 0 else None)
+    deaths, tracks = run(stained, images, stains)
+    first_imaged = [-(-onset // every) * every for onset in onsets.values()]
+    assert sorted(death.frame for death in deaths) == sorted(f for f in first_imaged if 0 < f < len(images)) != []
+    for death in deaths:
+        cells = tracks[death.frame]
+        row = cells.track.index(death.track)
+        assert cells.state[row] == "dead"
+        assert np.hypot(cells.x[row] - death.x, cells.y[row] - death.y) < 6
+    assert tracks[-1].state.count("dead") <= len(onsets)
