@@ -18,11 +18,10 @@ from cellvigil.runtime.journal import Journal
 from cellvigil.runtime.replay import Heads
 
 log = logging.getLogger(__name__)
-_THREAD = "cellvigil-notifier"
 # Addresses hold passwords and tokens, and the logs of Apprise and of its HTTP library quote them.
 logging.getLogger("apprise").propagate = False
 logging.getLogger("apprise").addHandler(logging.NullHandler())
-logging.getLogger("urllib3.connectionpool").addFilter(lambda record: record.threadName != _THREAD)
+logging.getLogger("urllib3.connectionpool").disabled = True
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 2.0, 300.0
 
 
@@ -62,7 +61,7 @@ class Notifier:
         self._digests: dict[str, Digest] = {}
         self._retry_at, self._retry_s = 0.0, _FIRST_RETRY_S
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._serve, name=_THREAD, daemon=True)
+        self._thread = threading.Thread(target=self._serve, name="cellvigil-notifier", daemon=True)
         self._thread.start()
 
     def close(self) -> None:

@@ -10,12 +10,13 @@ from msgspec import Struct, field
 
 from cellvigil.analysis.detection.cells import pairs_within
 from cellvigil.analysis.detection.regions import find_peaks
-from cellvigil.analysis.imaging.flatfield import quantise, resample
+from cellvigil.analysis.imaging.flatfield import MODEL_PIXEL_UM, quantise, resample
 from cellvigil.analysis.observation import View
 from cellvigil.analysis.tracking.packing import NOBODY, best_packing
 from cellvigil.arrays import Floats, Image
 
 _SIGMAS_PX = (2.2, 4.4)  # suit nuclei of 8 to 20 µm
+_NOISE_PASSED = 0.086  # by that difference of Gaussians, of white noise
 _LIT, _STILL_LIT = 6.0, 3.5  # standard deviations of the noise
 _LEAST_CONTRAST = 0.002  # of the background; a clean image's noise would otherwise make a spot of any ripple
 _LEAST_SHARE = 0.1  # of the typical stained nucleus
@@ -99,8 +100,11 @@ def measure_glow(image: Image, pixel_size_um: float) -> tuple[Floats, float]:
     smooth = resample(cv2.medianBlur(image.astype(np.float32), 3), pixel_size_um)  # the median removes hot pixels
     inner, outer = (cv2.GaussianBlur(smooth, (0, 0), sigma) for sigma in _SIGMAS_PX)
     glow: Floats = inner - outer
-    # The quietest quarter of the pixels: this holds even when nuclei and their dark rings fill most of the field.
+    # The quietest quarter of the pixels gives the noise, ripples of the background included. Once nuclei and their
+    # dark rings fill the field it gives too much, so what the camera's noise alone would give sets a limit.
     noise = float(np.quantile(np.abs(glow[::2, ::2]), 0.25)) / 0.319
+    camera = float(np.abs(np.diff(image[::4].astype(np.float32), append=image[::4, -1:])).mean()) / 1.128
+    noise = min(noise, 3 * _NOISE_PASSED * camera * pixel_size_um / MODEL_PIXEL_UM)
     return glow, max(noise, _LEAST_CONTRAST * float(np.median(outer[::4, ::4])), 1e-4 * float(glow.max()), 1e-12)
 
 
