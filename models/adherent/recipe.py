@@ -18,7 +18,14 @@ import torch
 from cellvigil.analysis.detection.network import Detector
 from cellvigil.learning.examples import disguise, view_movie
 from cellvigil.learning.fitting import fit_model
-from cellvigil.learning.movies import LabelledMovie, film, read_labelled_set, read_marked_cells, with_balls_as_debris
+from cellvigil.learning.movies import (
+    LabelledMovie,
+    film,
+    read_labelled_set,
+    read_marked_cells,
+    read_rows,
+    with_balls_as_debris,
+)
 from cellvigil.learning.network import Mixture, UNet, export, train
 from cellvigil.simulation.culture import HOUR
 from cellvigil.simulation.scenes import random_scene, with_every_fate
@@ -26,7 +33,12 @@ from cellvigil.simulation.scenes import random_scene, with_every_fate
 # Until the last stage, frames 195-255 of psc are kept back for the test and 256-270 for choosing thresholds.
 # The right quarter of each HeLa image is kept back throughout.
 PSC_TRAINING, PSC_ALL = (range(195), range(271, 300)), (range(256), range(256, 300))
-HELA_COLUMNS, HELA_PIXEL_UM = 768, 0.68
+MARKED = {
+    "hela-confluent": (0.68, 768),
+    "hela-die-off": (0.68, 768),
+    "hela-stressed": (0.68, 768),
+    "t98g": (0.87, 1024),
+}  # µm per pixel, columns
 
 
 def short_simulations(seeds: range, every_fate: bool = False) -> list[LabelledMovie]:
@@ -62,7 +74,7 @@ def main(data: Path, work: Path) -> None:
     psc = read_labelled_set(data / "psc", "silver", PSC_TRAINING)
     u373 = read_labelled_set(data / "u373", "silver", [range(115)])
     usiigaci = read_labelled_set(data / "usiigaci", "masks", [range(i, i + 1) for i in range(45)])
-    hela = read_marked_cells(Path(__file__).with_name("labels.csv"), data, HELA_PIXEL_UM, HELA_COLUMNS)
+    labels = read_rows(Path(__file__).with_name("labels.csv"))
     torch.manual_seed(0)
     network = UNet()
 
@@ -73,18 +85,22 @@ def main(data: Path, work: Path) -> None:
             torch.save(network.state_dict(), kept)
         network.load_state_dict(torch.load(kept))
 
-    def with_hela(psc: list[LabelledMovie], simulated: list[LabelledMovie]) -> Mixture:
+    def with_states(number: int, psc: list[LabelledMovie], simulated: list[LabelledMovie]) -> Mixture:
+        marked = []
+        for name, calibration in MARKED.items():
+            marks = [row for row in labels if row["movie"] == name and int(row["stage"]) <= number]
+            marked += read_marked_cells(marks, data / name, *calibration)
         with_debris = [with_balls_as_debris(movie, border_px=25) for movie in psc]
-        return [(0.42, with_debris), (0.02, u373), (0.08, usiigaci), (0.16, hela), (0.32, simulated)]
+        return [(0.42, with_debris), (0.02, u373), (0.08, usiigaci), (0.16, marked), (0.32, simulated)]
 
     # The first stage's network found the HeLa cells whose states are in labels.csv.
     stage(1, 24000, 4e-3, lambda: [(0.46, psc), (0.03, u373), (0.1, usiigaci), (0.41, short_simulations(range(900)))])
     # The second learns those states, and to pass over the debris that floats through psc.
-    stage(2, 20000, 2e-3, lambda: with_hela(psc, short_simulations(range(1000, 1900))))
+    stage(2, 20000, 2e-3, lambda: with_states(2, psc, short_simulations(range(1000, 1900))))
     finish(network, psc, work / "held-out")
-    # The third adds the rest of psc, and the rarer fates.
+    # The third adds the rest of psc, the rarer fates, and labels of the cells that the second was least sure of.
     psc = read_labelled_set(data / "psc", "silver", PSC_ALL)
-    stage(3, 16000, 1.5e-3, lambda: with_hela(psc, short_simulations(range(2000, 2900), every_fate=True)))
+    stage(3, 15000, 1.5e-3, lambda: with_states(3, psc, short_simulations(range(2000, 2900), every_fate=True)))
     finish(network, psc, work / "model")
 
 

@@ -39,7 +39,7 @@ class FrameReport(AboutFrame, frozen=True, kw_only=True, tag="frame"):
     dead: int | None = None
     rounded: int | None = None
     confluence: float | None = None  # the share of the image that cells cover
-    linked_through: int | None = None  # links and divisions are now final up to this frame
+    decided_through: int | None = None  # the newest frame for which events can have been decided
 
     @property
     def topic(self) -> str:

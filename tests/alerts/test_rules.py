@@ -90,7 +90,7 @@ def test_the_last_deaths_of_a_run_are_set_against_their_own_hours():
         Tally("p0", Census(f, f * 7200.0, 2000, 0, 0.5, f - 3), "p0", 7200.0, 0, [(0.0, 0.0, 0.0)] * 20 * (f > 3))
         for f in range(12)
     ]
-    assert not alerts([*steps, Tally("p0", None, deaths=[(0.0, 0.0, 0.0)] * 60)])
+    assert not alerts([*steps, Tally("p0", None, deaths=[(11 * 7200.0, 0.0, 0.0)] * 60)])
 
 
 def test_a_well_fires_before_any_of_its_sparse_fields():

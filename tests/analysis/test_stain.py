@@ -54,3 +54,17 @@ def test_the_stain_decides_death_and_is_tied_to_tracks(stained, culture, every):
         assert cells.state[row] == "dead"
         assert np.hypot(cells.x[row] - death.x, cells.y[row] - death.y) < 6
     assert tracks[-1].state.count("dead") <= len(onsets)
+
+
+def test_what_shows_when_the_lamp_comes_on_was_dead_before(stained):
+    stains = [stain_image((120, 160), [(0, 40, 40), (0, 100, 80), (3, 70, 60)], frame) for frame in range(6)]
+    stains[0] = np.random.default_rng(0).poisson(20, (120, 160)).astype(np.uint16)
+    assert [death.frame for death in run(stained, [None] * 6, stains)[0]] == [3]
+
+
+def test_hours_at_risk_wait_for_a_stain_that_is_seldom_imaged(stained, movie):
+    state, decided = stained.start(600), []
+    for frame, image in enumerate(movie):
+        stain = stain_image(image.shape, [], frame) if frame % 12 == 0 else None
+        decided.append(stained.step(state, structs.replace(exposure(image, frame), stain=stain))[0].decided_through)
+    assert decided == [-1] * 6 + [0] * 12 + [12] * 12 + [24] * 6

@@ -151,7 +151,7 @@ def test_attach_says_when_no_daemon_answers_and_loses_nothing_to_a_killed_one(mo
         cellvigil.attach(core, addresses["intake"]) as handle,
         cellvigil.Subscriber(addresses["replay"], "frame/") as frames,
     ):
-        assert "No cellvigil daemon answers" in caplog.text
+        assert "No cellvigil daemon takes frames" in caplog.text
         core.mda.run(sequence)
         assert not handle.flush()
         with serving(tmp_path, addresses, "--interval", INTERVAL):
@@ -177,3 +177,38 @@ def test_each_acquisition_is_a_run_and_an_uncalibrated_one_is_reported_to_its_se
         reports = [(report.run, report.status) for report in subscriber.poll()]
         assert reports == [(handle.runs[0], "analysed")] * 2 + [(handle.runs[1], "rejected")] * 2
         eventually(lambda: "The pixel size is unknown. Give --pixel-size" in caplog.text)
+
+
+def test_a_restart_with_the_missing_setting_takes_up_the_run_and_another_does_not_hang(movie, tmp_path, caplog):
+    addresses, (core, sequence) = all_addresses(), replay_core(movie[:3])
+    restarts = iter([(), ("--interval", INTERVAL), ("--interval", "5min")])
+    with cellvigil.attach(core, addresses["intake"]) as handle:
+        flushed = []
+
+        def before_each_event():
+            for event in sequence:
+                with serving(tmp_path, addresses, *next(restarts)):
+                    eventually(lambda: handle.connected)
+                    yield event
+                    flushed.append(handle.flush())
+                eventually(lambda: not handle.connected)
+
+        core.mda.run(before_each_event())
+    assert flushed == [True, True, False]
+    assert "began with --interval 600" in caplog.text
+
+
+def test_a_finished_run_can_be_moved_away_and_a_callback_can_close_its_handle(movie, tmp_path):
+    addresses, (core, sequence), heard = all_addresses(), replay_core(movie[:2]), []
+    with serving(tmp_path / "out", addresses, "--interval", INTERVAL):
+        with cellvigil.attach(core, addresses["intake"]) as first:
+            core.mda.run(sequence)
+        (tmp_path / "out" / first.runs[0]).rename(tmp_path / "archive")
+        second = cellvigil.attach(core, addresses["intake"])
+        second.on_event(lambda report: (heard.append(report.frame), second.close()), "frame/")
+        core.mda.run(sequence)
+        with cellvigil.Subscriber(addresses["replay"], "frame/", cursors={first.runs[0]: 0}) as subscriber:
+            assert next(iter(subscriber)).run == second.runs[0]
+        eventually(lambda: heard)
+        second.close()
+    assert heard == [0]

@@ -27,7 +27,7 @@ def core():
 def acquire(core, events):
     """The frames, each with the number of planes that had been taken when it was delivered, and the planes."""
     parcels, planes = [], []
-    listener = EngineListener(core, lambda parcel: parcels.append((parcel.frame, len(planes) + 1)), planes.append)
+    listener = EngineListener(core, lambda parcel: parcels.append((parcel.frame, len(planes))), planes.append)
     core.mda.run(events)
     listener.close()
     assert parcels.pop()[0] is None
@@ -111,3 +111,10 @@ def test_neither_a_stuck_nor_a_failing_receiver_reaches_the_acquisition(movie):
     release.set()
     listener.close()
     np.testing.assert_array_equal([frame.channels["0"] for frame in delivered[:4]], movie[:4])
+
+
+def test_queued_events_of_several_channels_make_one_frame_for_each_round(core):
+    events = [useq.MDAEvent(channel={"config": name}) for _ in range(3) for name in ("DAPI", "FITC")]
+    frames, taken, _ = acquire(core, iter(events))
+    assert [(frame.stamp.frame, list(frame.channels)) for frame in frames] == [(t, ["DAPI", "FITC"]) for t in range(3)]
+    assert taken == [3, 4, 6]

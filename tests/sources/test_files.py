@@ -128,3 +128,15 @@ def test_unnamed_axes_are_not_guessed(tmp_path):
     tifffile.imwrite(tmp_path / "odd.tif", MOVIE.reshape(6, 2, 20, 30), photometric="minisblack")
     with pytest.raises(CellvigilError, match="Cannot tell time from channel"):
         read(tmp_path / "odd.tif")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["overview", "t0", "t1"], [f"img_00000000{t}_Phase_00{z}" for t in range(2) for z in range(2)]],
+    ids=["a stray image", "Micro-Manager 1.4 z-stacks"],
+)
+def test_other_images_are_not_taken_for_time_points(tmp_path, names):
+    for name in names:
+        tifffile.imwrite(tmp_path / f"{name}.tif", MOVIE[0])
+    with pytest.raises(CellvigilError, match="mixes several series"):
+        read(tmp_path)

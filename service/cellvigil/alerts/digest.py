@@ -48,11 +48,15 @@ class Digest(Struct):
         self.last_told |= {alert.rule: now if alert.state == "firing" else 0.0 for alert in alerts}
 
 
+def title(instrument: str, subject: str) -> str:
+    return f"cellvigil on {' '.join(instrument.split())}: {subject}"
+
+
 def compose(alerts: Sequence[Alert]) -> tuple[str, str]:
     """The title and the body. The title holds nothing that came from the microscope."""
     firing = sorted({alert.rule.replace("_", " ") for alert in alerts if alert.state == "firing"})
     lines = [alert.message for alert in sorted(alerts, key=lambda alert: not alert.plate_wide)]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"And {len(lines) - _MOST_LINES} more: see alerts.csv."]
-    title = f"cellvigil on {' '.join(alerts[0].instrument.split())}: {', '.join(firing) or 'all clear'}"
-    return title, "\n".join([*lines, f"Run {alerts[0].run}."])
+    heading = title(alerts[0].instrument, ", ".join(firing) or "all clear")
+    return heading, "\n".join([*lines, f"Run {alerts[0].run}."])

@@ -13,7 +13,7 @@ class Census(Struct, frozen=True):
     live: int | None  # None where a stain is all that there is
     rounded: int
     confluence: float
-    linked_through: int
+    decided_through: int
 
 
 class Tally(Struct, frozen=True):
@@ -32,7 +32,7 @@ class Tally(Struct, frozen=True):
         r = next((m for m in results if isinstance(m, FrameReport)), None)
         if r is None:
             return cls(field, None, births=births, deaths=deaths)
-        if r.linked_through is None:
+        if r.decided_through is None:
             return None
-        census = Census(r.frame, r.time_s, r.live, r.rounded or 0, r.confluence or 0.0, r.linked_through)
+        census = Census(r.frame, r.time_s, r.live, r.rounded or 0, r.confluence or 0.0, r.decided_through)
         return cls(field, census, r.label, interval_s, births, deaths)

@@ -61,15 +61,21 @@ class Watch(Struct):
             self._enrol(tally, tally.census)
         own, census = self.fields[tally.field], tally.census
         if census is None:
-            return self.add_deaths(tally, self._decided_cell_hours(own, math.inf))
+            # The last deaths reach back as far as the death lag, beyond the hours that are still waiting.
+            back_s = own.census.time_s + own.interval_s - min(tally.deaths)[0] if tally.deaths else 0.0
+            return self.add_deaths(
+                tally, max(self._decided_cell_hours(own, math.inf), back_s / 3600 * (own.census.live or 0))
+            )
         hours, at_risk = (census.time_s - own.census.time_s) / 3600, own.census.live
         own.census = census
         own.undecided.append((census.frame, hours * (_UNCOUNTED_CELLS if at_risk is None else at_risk)))
-        alerts = self.add_deaths(tally, self._decided_cell_hours(own, census.linked_through))
+        alerts = self.add_deaths(tally, self._decided_cell_hours(own, census.decided_through))
         return alerts if census.live is None else alerts + list(self._watch_living(tally, hours))
 
     def add_deaths(self, tally: Tally, cell_hours: float) -> list[Alert]:
         own, deaths = self.fields[tally.field], len(tally.deaths)
+        if not (deaths or cell_hours):  # as between two images of a stain
+            return []
         # Pairs of deaths in one step or in neighbouring ones, less what pairs three steps apart say that chance brings.
         step = Counts(deaths, cell_hours, deaths * (deaths - 1 + 2 * own.last_deaths[0] - 3 * own.last_deaths[2]))
         own.last_deaths, onset_s = (deaths, *own.last_deaths[:2]), min(tally.deaths)[0] if deaths else None

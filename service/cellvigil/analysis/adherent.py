@@ -106,7 +106,7 @@ class Adherent:
         lap("candidates")
         if exposure.stain is not None:
             state.onsets += state.stain.update(
-                *measure_glow(exposure.stain, exposure.pixel_size_um), sight.observation.view
+                measure_glow(exposure.stain, exposure.pixel_size_um), sight.observation.view
             )
             lap("stain")
         messages += self._link(state, stamp.frame - timing.division_lag)
@@ -171,7 +171,9 @@ class Adherent:
                 dead=dead,
                 rounded=rounded,
                 confluence=confluence,
-                linked_through=state.lineage.frame,
+                decided_through=state.stain.decided_through(state.lineage.frame)
+                if self._has_stain
+                else state.lineage.frame,
             ),
             reports.tracks(
                 seen.view, ids[shown], cells.centres[shown], cells.areas[shown], states, final=False, outlines=outlines

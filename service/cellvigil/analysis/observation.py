@@ -99,7 +99,7 @@ def observe(
     lap("detection")
     back = np.full(len(cells), NOBODY)
     if before is not None:
-        heads = Heads(before.cells.centres, before.cells.areas, np.zeros(len(before.cells), int))
+        heads = Heads(before.cells.centres, before.cells.areas, before.cells.deadness, np.zeros(len(before.cells), int))
         linked = link(heads, cells, view.corners, elapsed_s, np.empty((0, 3), int), np.empty(0)).cell
         back[linked[linked != NOBODY]] = np.flatnonzero(linked != NOBODY)
     lap("linking")

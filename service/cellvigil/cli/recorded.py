@@ -11,13 +11,12 @@ from cellvigil.frames import Exposure
 from cellvigil.messages import Tracks
 from cellvigil.results.tables import cell_rows, open_tables
 from cellvigil.runtime import export as exporting
-from cellvigil.runtime.alerting import PLATE_MAP
+from cellvigil.runtime.alerting import adopt_plate_map
 from cellvigil.runtime.calibration import calibrate
 from cellvigil.runtime.daemon import method_of
-from cellvigil.runtime.journal import FILE
+from cellvigil.runtime.journal import FILE, run_folders
 from cellvigil.settings import Duration, Settings
 from cellvigil.sources.files import open_recording
-from cellvigil.sources.platemap import read_plate_map
 
 
 def analyze(path: Path, settings: Settings) -> None:
@@ -59,13 +58,11 @@ def preview(path: Path, settings: Settings) -> None:
 
 
 def export(folder: Path, settings: Settings, **_: object) -> None:
-    runs = [folder] if (folder / FILE).exists() else sorted(path.parent for path in folder.glob(f"*/{FILE}"))
-    if settings.plate_map:
-        read_plate_map(settings.plate_map)
-        if len(runs) > 1:
-            raise CellvigilError(f"{folder} holds {len(runs)} runs. Give the folder of the one that the map describes.")
-        for run in runs:  # it becomes the run's own, for later exports and for a daemon that is still at work
-            (run / PLATE_MAP).write_bytes(settings.plate_map.read_bytes())
+    runs = [folder] if (folder / FILE).exists() else run_folders(folder)
+    if settings.plate_map and len(runs) > 1:
+        raise CellvigilError(f"{folder} holds {len(runs)} runs. Give the folder of the one that the map describes.")
+    if settings.plate_map and runs:
+        adopt_plate_map(settings.plate_map, runs[0])
     for run in runs or [folder]:
         exporting.export(run)
         console.print(f"The tables are in {run}.")

@@ -4,6 +4,7 @@ import sys
 
 import msgspec
 
+from cellvigil.alerts.digest import title
 from cellvigil.cli.terminal import console, describe, stop_signal
 from cellvigil.client import control
 from cellvigil.client.subscriber import Subscriber
@@ -25,6 +26,8 @@ def listen(prefixes: list[str], run: str | None, after: int, settings: Settings)
                     sys.stdout.buffer.flush()
                 if stop.is_set() or (run and isinstance(message, RunStatus) and message.state == "finished"):
                     return
+            if run and subscriber.connected and not subscriber.knows(run):
+                raise CellvigilError(f"The daemon has no run {run}. `cellvigil status` lists its runs.")
             if was_connected and not subscriber.connected:
                 console.print(f"No daemon answers at {address}. Waiting for one.")
             was_connected = subscriber.connected
@@ -52,9 +55,9 @@ def notify_test(settings: Settings) -> None:
 
     if not (everyone := recipients(settings.notify_urls())):
         raise CellvigilError("There is nobody to notify. Give --notify URL, or set CELLVIGIL_NOTIFY.")
-    title, failed = f"cellvigil on {' '.join(settings.instrument.split())}: test", []
+    failed = []
     for recipient in everyone:
-        if recipient.send(title, "Alerts will arrive here."):
+        if recipient.send(title(settings.instrument, "test"), "Alerts will arrive here."):
             console.print(f"Sent to {recipient.name}.")
         else:
             failed.append(recipient.name)

@@ -34,6 +34,7 @@ class Attachment:
         self._address, self._sender = address, Sender(address)
         self._callbacks: list[tuple[Callable[[Message], object], tuple[str, ...]]] = []
         self._subscriber: Subscriber | None = None
+        self._is_in_callback = False
         self._delivering, self._closed = threading.RLock(), threading.Event()
         self._listener = EngineListener(core, self._send)
         threading.Thread(target=self._keep_delivering, name="cellvigil-events", daemon=True).start()
@@ -94,7 +95,8 @@ class Attachment:
 
     def _deliver(self) -> None:
         with self._delivering:
-            if self._closed.is_set() or not (self._callbacks and self.runs and self.connected):
+            # A callback may itself call flush or close.
+            if self._is_in_callback or self._closed.is_set() or not (self._callbacks and self.runs and self.connected):
                 return
             if self._subscriber is None:
                 # The daemon may listen on all interfaces; it is reached where its intake is.
@@ -103,9 +105,16 @@ class Attachment:
                 address = f"{self._address.rpartition(':')[0]}:{port}" if is_tcp else self._sender.replay_address
                 self._subscriber = Subscriber(address, cursors={self.runs[0]: 0})
             for message in self._subscriber.poll(0):
-                for callback, prefixes in self._callbacks:
-                    if message.run in self.runs and message.topic.startswith(prefixes):
-                        try:
-                            callback(message)
-                        except Exception:
-                            log.exception("cellvigil: a callback of on_event failed")
+                self._call_back(message)
+                if self._closed.is_set():
+                    return
+
+    def _call_back(self, message: Message) -> None:
+        self._is_in_callback = True
+        for callback, prefixes in self._callbacks:
+            if message.run in self.runs and message.topic.startswith(prefixes):
+                try:
+                    callback(message)
+                except Exception:
+                    log.exception("cellvigil: a callback of on_event failed")
+        self._is_in_callback = False

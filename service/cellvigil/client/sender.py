@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections import deque
 
+import msgspec
 from msgspec import structs
 
 from cellvigil.codec import pack, unpack
@@ -23,7 +24,7 @@ class Sender:
         self._unsettled: deque[Parcel] = deque()
         self._settled = self._received = self._bytes = 0
         self._closing, self._problem = False, ""
-        self.connected, self.replay_address = True, ""
+        self.connected, self.replay_address, self._is_refused = True, "", False
         self._exchange()
         self._thread = threading.Thread(target=self._serve, name="cellvigil-sender", daemon=True)
         self._thread.start()
@@ -43,9 +44,12 @@ class Sender:
             self._changed.notify_all()
 
     def wait(self, timeout_s: float | None) -> bool:
-        """Until all is committed. Without a time-out, only for as long as a daemon answers."""
+        """Until all is committed. Without a time-out, only for as long as a daemon answers and takes parcels."""
         with self._changed:
-            self._changed.wait_for(lambda: not self._unsettled or (timeout_s is None and not self.connected), timeout_s)
+            self._changed.wait_for(
+                lambda: not self._unsettled or (timeout_s is None and (self._is_refused or not self.connected)),
+                timeout_s,
+            )
             return not self._unsettled
 
     def close(self) -> None:
@@ -71,25 +75,30 @@ class Sender:
         with self._changed:
             dispatch = Dispatch(self._name, self._settled, self._received + 1, self._next())
         answer = self._channel.ask(pack(dispatch), ANSWER_S)
+        try:
+            receipt = unpack(answer, Receipt) if answer else None
+        except msgspec.DecodeError:  # something else listens there, such as the daemon's replay socket
+            receipt = None
         with self._changed:
-            if answer is None and self.connected:
-                log.warning(
-                    "No cellvigil daemon answers at %s. Start one with `cellvigil serve --out DIR`; "
-                    "frames are kept in memory until then.",
-                    self._address,
-                )
-            self.connected = answer is not None
             self._changed.notify_all()
-            if answer is None:
+            if receipt is None:
+                if self.connected:
+                    log.warning(
+                        "No cellvigil daemon takes frames at %s. Start one with `cellvigil serve --out DIR`, or give "
+                        "the address of its --intake. Frames are kept in memory until then.",
+                        self._address,
+                    )
+                self.connected = False
                 return False
-            receipt = unpack(answer, Receipt)
             for _ in range(receipt.settled - self._settled):
                 frame = self._unsettled.popleft().frame
                 self._bytes -= frame.nbytes if frame else 0
             self._settled, self._received, self.replay_address = receipt.settled, receipt.received, receipt.replay
             if receipt.problem:
                 self._warn(f"The daemon cannot analyse these frames. {receipt.problem}")
-            return dispatch.parcel is None or receipt.received >= dispatch.number
+            self.connected = True
+            self._is_refused = bool(dispatch.parcel and receipt.problem) and receipt.received < dispatch.number
+            return not self._is_refused
 
     def _warn(self, problem: str) -> None:
         if problem != self._problem:

@@ -53,6 +53,10 @@ class Subscriber:
                 return
             wait_s = 0
 
+    def knows(self, run: str) -> bool:
+        """Whether the daemon had this followed run when it last answered."""
+        return run in self._heads
+
     def close(self) -> None:
         self._channel.close()
 

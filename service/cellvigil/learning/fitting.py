@@ -22,6 +22,9 @@ from cellvigil.model import BirthCrf, Filter, Model, StateCrf, Weights
 log = logging.getLogger(__name__)
 Crf = TypeVar("Crf", BirthCrf, StateCrf)
 _HIDDEN_STATES = 5
+# The state CRF meets its deaths in simulation. Real cells that the network has not seen are as likely dead as
+# alive only at this logit (measured on the model-labelled cells of the recipe's third stage, before that stage).
+_REAL_DEAD_LOGIT = 1.5
 _BASIC_THRESHOLD, _PATCH_THRESHOLD = -6.0, -4.0  # log odds; low, since no later stage can recover a birth
 
 
@@ -81,7 +84,9 @@ def _fit_states(viewings: Sequence[Viewing]) -> StateCrf:
         parts = [states.loss_and_gradient(crf, f, n, allowed, dt) for dt, (f, n, allowed) in batches.items()]
         return sum(loss for loss, _ in parts), _unravel(np.sum([_ravel(slope) for _, slope in parts], axis=0), crf)
 
-    return _minimise(objective, StateCrf(np.zeros((3, states.FEATURES)), np.zeros(3), np.zeros((2, 3, 3))), variance=1)
+    crf = _minimise(objective, StateCrf(np.zeros((3, states.FEATURES)), np.zeros(3), np.zeros((2, 3, 3))), variance=1)
+    crf.emission[:, 0] -= _REAL_DEAD_LOGIT * crf.emission[:, -1]
+    return crf
 
 
 def _minimise(objective: Callable[[Crf], tuple[float, Crf]], start: Crf, variance: float) -> Crf:

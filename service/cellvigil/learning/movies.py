@@ -104,10 +104,12 @@ def read_labelled_set(folder: Path, masks: str, parts: Iterable[range]) -> list[
     """One movie for each range of frames of a healthy, labelled set: see models/adherent/README.md for its files."""
     about = json.loads((folder / "dataset.json").read_text(encoding="utf-8"))
     images, mask_files = (natsorted((folder / name).iterdir()) for name in ("frames", masks))
-    dots = np.array([[float(row[key]) for key in ("frame", "track", "x", "y")] for row in _rows(folder / "cells.csv")])
+    dots = np.array(
+        [[float(row[key]) for key in ("frame", "track", "x", "y")] for row in read_rows(folder / "cells.csv")]
+    )
     tracked = (folder / "tracks.csv").exists()
     parents = (
-        {int(r["track"]): int(r["parent"]) for r in _rows(folder / "tracks.csv") if r["parent"]} if tracked else {}
+        {int(r["track"]): int(r["parent"]) for r in read_rows(folder / "tracks.csv") if r["parent"]} if tracked else {}
     )
     movies = []
     for part in parts:
@@ -120,17 +122,19 @@ def read_labelled_set(folder: Path, masks: str, parts: Iterable[range]) -> list[
     return movies
 
 
-def read_marked_cells(labels: Path, data: Path, pixel_size_um: float, columns: int) -> list[LabelledMovie]:
-    """Images of which a few cells have a state: `movie, frame, x, y, state`. Only the first `columns` are kept.
+def read_marked_cells(
+    marks: Iterable[dict[str, str]], folder: Path, pixel_size_um: float, columns: int
+) -> list[LabelledMovie]:
+    """Images of which a few cells have a state: `frame, x, y, state`. Only their first `columns` are kept.
 
     Each becomes a movie in which nothing moves, so that the network meets it both as a still and with a past.
     """
-    marks, scale, movies = defaultdict(list), pixel_size_um / MODEL_PIXEL_UM, []
-    for row in _rows(labels):
+    by_frame, scale, movies = defaultdict(list), pixel_size_um / MODEL_PIXEL_UM, []
+    for row in marks:
         if row["state"] != "unsure" and int(row["x"]) < columns:
-            marks[row["movie"], int(row["frame"])].append(row)
-    for (movie, index), rows in marks.items():
-        image = _read_image(natsorted((data / movie / "frames").iterdir())[index])
+            by_frame[int(row["frame"])].append(row)
+    for index, rows in by_frame.items():
+        image = _read_image(natsorted((folder / "frames").iterdir())[index])
         contrast = flatten(resample(image[:, :columns], pixel_size_um))
         points = (np.array([(row["x"], row["y"]) for row in rows], float) + 0.5) * scale - 0.5
         labelled, states = np.zeros(contrast.shape, np.uint8), np.array([row["state"] for row in rows])
@@ -151,7 +155,7 @@ def with_balls_as_debris(movie: LabelledMovie, border_px: int) -> LabelledMovie:
     return replace(movie, frames=[replace(frame, labelled=frame.labelled | inside) for frame in movie.frames])
 
 
-def _rows(path: Path) -> list[dict[str, str]]:
+def read_rows(path: Path) -> list[dict[str, str]]:
     with path.open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
 

@@ -1,12 +1,12 @@
 """Messages -> the CSV tables that docs/tables.md describes."""
 
 import csv
+import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from cellvigil.errors import CellvigilError
@@ -27,7 +27,7 @@ _FLAG = {True: "true", False: "false"}
 class _Track:
     first: int
     last: int
-    ever_dead: bool = False
+    ends_dead: bool = False
 
 
 def write_tables(folder: Path, fields: Iterable[Iterable[tuple[Message, bool]]], notes: Iterable[Message] = ()) -> None:
@@ -49,22 +49,21 @@ def write_tables(folder: Path, fields: Iterable[Iterable[tuple[Message, bool]]],
 @contextmanager
 def open_tables(folder: Path, *names: str) -> Iterator[dict[str, Any]]:
     """CSV writers by name. The files take their places only when complete, so that no reader meets half a table."""
-    with TemporaryDirectory(dir=folder, prefix=".tables-") as scratch:
+    paths = {name: folder / f".{name}-{secrets.token_hex(4)}.tmp" for name in names}
+    with ExitStack() as scratch:
         with ExitStack() as files:
-            paths = {name: Path(scratch, f"{name}.csv") for name in names}
-            tables = {
-                name: csv.writer(files.enter_context(path.open("w", newline="", encoding="utf-8")))
-                for name, path in paths.items()
-            }
-            for name, table in tables.items():
-                table.writerow(COLUMNS[name].split())
+            tables = {}
+            for name, path in paths.items():
+                scratch.callback(path.unlink, missing_ok=True)
+                tables[name] = csv.writer(files.enter_context(path.open("w", newline="", encoding="utf-8")))
+                tables[name].writerow(COLUMNS[name].split())
             yield tables
-        for path in paths.values():
+        for name, path in paths.items():
             try:
-                path.replace(folder / path.name)
+                path.replace(folder / f"{name}.csv")
             except PermissionError as error:
                 remedy = f"Close the program that has it open, then run: cellvigil export {folder}"
-                raise CellvigilError(f"Cannot replace {folder / path.name}. {remedy}") from error
+                raise CellvigilError(f"Cannot replace {folder / name}.csv. {remedy}") from error
 
 
 def cell_rows(cells: Tracks, final: bool) -> Iterable[tuple[object, ...]]:
@@ -96,7 +95,7 @@ def _write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]
                 counts[message.frame] = len(message.state) - dead, dead, message.state.count("rounded"), final
                 for track, state in zip(message.track, message.state, strict=True):
                     life = tracks.get(track) or tracks.setdefault(track, _Track(message.frame, message.frame))
-                    life.last, life.ever_dead = message.frame, state == "dead"
+                    life.last, life.ends_dead = message.frame, state == "dead"
                 endings |= dict.fromkeys(message.left, ("left", final)) | dict.fromkeys(message.lost, ("lost", final))
             case Mitosis() | Death():
                 events.append((message, final))
@@ -117,5 +116,5 @@ def _write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]
             endings[e.track] = "divided", final
     for track, life in sorted(tracks.items()):
         fate, final = endings.get(track, ("alive", is_closed))
-        fate = "dead" if life.ever_dead or track in died else fate
+        fate = "dead" if life.ends_dead or track in died else fate
         tables["tracks"].writerow((field, track, parents.get(track), life.first, life.last, fate, _FLAG[final]))

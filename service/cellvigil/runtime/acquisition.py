@@ -68,7 +68,7 @@ def run_acquisition(
 
     def complain(problem: str) -> None:
         if problem not in problems:
-            log.error("Frames are not being analysed. %s", problem)
+            log.error("%s", problem)
         problems.add(problem)
 
     def deliver(parcel: Parcel) -> None:
@@ -78,11 +78,19 @@ def run_acquisition(
             elif not stop.is_set():  # stopping saves, and leaves the windows open
                 endings.append(daemon.deliver(parcel))
         except Exception as error:
-            complain(str(error))
+            complain(f"Frames are not being analysed. {error}")
+            refusals[:] = [error]
+
+    def save(plane: Plane) -> None:
+        try:
+            assert keep
+            keep(plane)
+        except OSError as error:
+            complain(f"Images are not being saved ({error.strerror}).")
             refusals[:] = [error]
 
     refusals: list[Exception] = []
-    listener = EngineListener(core, deliver, keep)
+    listener = EngineListener(core, deliver, keep and save)
     with ThreadPoolExecutor(1, "cellvigil-acquisition") as thread:
         acquisition = thread.submit(core.mda.run, sequence)
         while wait([acquisition], 0.1).not_done:

@@ -1,5 +1,6 @@
 """A run's alert rules: their saved state, their plate map and their pictures."""
 
+import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -28,11 +29,10 @@ class Alerting:
         self._policy = Policy(
             settings.false_alarms, float(settings.duration), settings.planned_fields, settings.confluence
         )
-        self._maps = [path for path in (settings.plate_map, folder / PLATE_MAP) if path]
-        self._map_version: tuple[Path, int, int] | None = None
-        self._has_checked_map = False
+        self._given_map, self._map_version, self._has_checked_map = settings.plate_map, (0, 0), False
         self._watch = saved_watch(journal) or Watch(self._policy)
-        self._watch.policy = self._policy
+        self.has_its_first_policy, self._watch.policy = self._watch.policy == self._policy, self._policy
+        self._copy_given_map()
 
     def add(self, tally: Tally, state: bytes, firing: Sequence[str]) -> list[Alert]:
         """`state` is the field's, and `firing` lists the rule/scope of the alerts that have been announced."""
@@ -46,16 +46,26 @@ class Alerting:
             warn_of_unmatched(self._watch)
         return alerts
 
+    def _copy_given_map(self) -> None:
+        """The run's own copy is the map that counts. The file of --plate-map replaces it whenever that changes."""
+        with contextlib.suppress(OSError):  # a spreadsheet may be saving it; the next frame tries again
+            if self._given_map and (content := self._given_map.read_bytes()) != self._journal.record("plate given"):
+                self._journal.put_record("plate given", content)
+                try:
+                    adopt_plate_map(self._given_map, self._folder)
+                except CellvigilError as error:
+                    log.warning("The plate map stays as it was. %s", error)
+
     def _follow_plate_map(self, firing: Sequence[str]) -> list[Alert]:
-        """If the newer of the two files has changed, start over with it and announce what that changes."""
+        """If the map has changed, start over with it and announce what that changes."""
+        self._copy_given_map()
+        path = self._folder / PLATE_MAP
+        if not path.exists() or (version := (path.stat().st_mtime_ns, path.stat().st_size)) == self._map_version:
+            return []
+        self._map_version = version
         try:
-            versions = [(path, (s := path.stat()).st_mtime_ns, s.st_size) for path in self._maps if path.exists()]
-            version = max(versions, key=lambda version: version[1], default=None)
-            if version is None or version == self._map_version:
-                return []
-            self._map_version = version
-            plate = read_plate_map(version[0])
-        except (CellvigilError, OSError) as error:
+            plate = read_plate_map(path)
+        except CellvigilError as error:
             log.warning("The plate map stays as it was. %s", error)
             return []
         if plate == self._watch.plate:
@@ -81,12 +91,24 @@ class Alerting:
         from cellvigil.analysis.adherent import FieldState
         from cellvigil.results.overlay import ringed_jpeg
 
-        name = f"alerts/{alert.rule}-{alert.scope}-{alert.frame}.jpg"
+        name = _picture_name(alert)
         corpses = [(x, y) for time_s, x, y in self._watch.fields[field].corpses if time_s >= (alert.since_s or 0)]
         image, zoom = unpack(state, FieldState).picture()
-        (self._folder / "alerts").mkdir(exist_ok=True)
-        (self._folder / name).write_bytes(ringed_jpeg(image, corpses if alert.rule == SURGE else [], zoom))
+        try:
+            (self._folder / "alerts").mkdir(exist_ok=True)
+            (self._folder / name).write_bytes(ringed_jpeg(image, corpses if alert.rule == SURGE else [], zoom))
+        except OSError as error:
+            log.warning("An alert goes without its picture (%s).", error)
+            return alert
         return structs.replace(alert, picture=name)
+
+
+def adopt_plate_map(path: Path, folder: Path) -> None:
+    """Make it the map of the run in `folder`, for exports and for a daemon that is at work there."""
+    read_plate_map(path)
+    scratch = folder / f".{PLATE_MAP}"
+    scratch.write_bytes(path.read_bytes())
+    scratch.replace(folder / PLATE_MAP)
 
 
 def saved_watch(journal: Journal) -> Watch | None:
@@ -108,7 +130,11 @@ def revised_alerts(folder: Path, journal: Journal) -> list[Alert] | None:
         return None
     watch, alerts = replay(watch.policy, plate, tallies(journal))
     warn_of_unmatched(watch)
-    return alerts
+    return [structs.replace(a, picture=name) if (folder / (name := _picture_name(a))).exists() else a for a in alerts]
+
+
+def _picture_name(alert: Alert) -> str:
+    return f"alerts/{alert.rule}-{alert.scope}-{alert.frame}.jpg"
 
 
 def warn_of_unmatched(watch: Watch) -> None:

@@ -1,6 +1,7 @@
 """Puts the parts together. Every command that analyses is this daemon with another source."""
 
 import logging
+import math
 import os
 import threading
 import time
@@ -21,7 +22,7 @@ from cellvigil.protocol import Summary
 from cellvigil.runtime.calibration import calibrate, turn_away
 from cellvigil.runtime.export import export
 from cellvigil.runtime.intake import LARGEST_PARCEL_BYTES, IntakeService
-from cellvigil.runtime.journal import FILE, Journal
+from cellvigil.runtime.journal import Journal, run_folders
 from cellvigil.runtime.metrics import HttpServer, Metrics
 from cellvigil.runtime.replay import Heads, ReplayService
 from cellvigil.runtime.run import Run
@@ -65,6 +66,7 @@ class Daemon:
         self._runs: dict[str, Run] = {}
         self._earlier: Heads = {}  # runs that an earlier daemon left in `out`
         self._last_arrival: float | None = None
+        self._began_at = time.time()
         self._publishing = threading.Lock()
         if settings.plate_map:
             read_plate_map(settings.plate_map)  # a fault in it stops the start; later ones only get a warning
@@ -122,8 +124,14 @@ class Daemon:
         If the settings do not suffice for a frame, it is rejected and `complain` is told why; without one, this raises.
         """
         assert self._scheduler
+        if (
+            self.settings.intake and parcel.frame and self.run(parcel.run).finished
+        ):  # its sender missed the last receipts
+            return _done()
         if parcel.frame is None:
-            return self._exporter.submit(self._export_when, self._scheduler.finish(run := self.run(parcel.run)), run)
+            run = self.run(parcel.run)
+            finished = _done() if self.settings.intake and run.finished else self._scheduler.finish(run)
+            return self._exporter.submit(self._export_when, finished, run)
         self._last_arrival = time.monotonic()
         try:
             work = calibrate(parcel.frame, self.settings)
@@ -134,6 +142,8 @@ class Daemon:
             work = turn_away(parcel.frame, self.settings, "rejected", str(error))
         interval_s = work.interval_s if isinstance(work, Exposure) else 0
         patience_s = float(self.settings.max_latency or max(2 * interval_s, 10)) if live else None
+        if live and (parcel.frame.stamp.acquired_at or math.inf) < self._began_at:
+            patience_s = math.inf  # what a sender kept while no daemon was there is caught up
         return self._scheduler.submit(self.run(parcel.run), work, patience_s)
 
     def mark(self, text: str) -> str:
@@ -173,16 +183,24 @@ class Daemon:
         finished.result()
         try:
             export(run.folder)
-        except CellvigilError as error:  # the results are safe in the journal, and other runs must go on
+        except Exception as error:  # the results are safe in the journal, and other runs must go on
             if not self.settings.intake:
                 raise
-            log.error("%s", error)
+            log.error("The tables of run %s are not written. %s", run.id, error)
+        if self.settings.intake:
+            run.journal.close()  # so that its folder can be archived
 
     def _close_runs(self) -> None:
         for run in self._runs.values():
             with closing(run.journal):
                 if not run.finished and self._scheduler and not self._scheduler.failure:
                     run.commit([RunStatus(state="stopped")])
+
+
+def _done() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_result(None)
+    return future
 
 
 def _claim(folder: Path) -> AbstractContextManager[object]:
@@ -197,10 +215,10 @@ def _claim(folder: Path) -> AbstractContextManager[object]:
 
 def _earlier_runs(out: Path) -> Heads:
     heads = {}
-    for path in sorted(out.glob(f"*/{FILE}")):  # a run's id begins with its date and time
+    for folder in run_folders(out):
         try:
-            with closing(Journal(path.parent)) as journal:
-                heads[path.parent.name] = path.parent, journal.last_seq()
+            with closing(Journal(folder)) as journal:
+                heads[folder.name] = folder, journal.last_seq()
         except CellvigilError as error:
             log.warning("%s", error)
     return heads

@@ -1,6 +1,7 @@
 """Receives the frames that `attach` sends. `sources.parcels` describes the exchange."""
 
 import logging
+import sqlite3
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -56,7 +57,7 @@ class IntakeService(Service):
         if dispatch.parcel and dispatch.number == sender.received + 1:
             try:
                 sender.unsettled.append(self._deliver(dispatch.parcel, sender.complain))
-            except (CellvigilError, OSError) as error:  # the sender keeps the parcel, and tries again
+            except (CellvigilError, OSError, sqlite3.Error) as error:  # the sender keeps the parcel, and tries again
                 sender.complain(str(error))
         while sender.unsettled and sender.unsettled[0].done() and not sender.unsettled[0].exception():
             sender.unsettled.popleft()

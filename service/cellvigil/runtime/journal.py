@@ -27,6 +27,11 @@ COMMIT;
 """
 
 
+def run_folders(out: Path) -> list[Path]:
+    """Of a daemon that meets several runs; oldest first, since a run's id begins with its date and time."""
+    return sorted(path.parent for path in out.glob(f"*/{FILE}"))
+
+
 class Journal:
     """One connection, for one thread at a time. Readers open their own, and never block the writer."""
 

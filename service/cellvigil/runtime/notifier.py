@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 # Addresses hold passwords and tokens, and the logs of Apprise and of its HTTP library quote them.
 logging.getLogger("apprise").propagate = False
 logging.getLogger("apprise").addHandler(logging.NullHandler())
-logging.getLogger("urllib3.connectionpool").disabled = True
+logging.getLogger("urllib3.connectionpool").disabled = logging.getLogger("urllib3.connection").disabled = True
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 2.0, 300.0
 
 
@@ -73,6 +73,8 @@ class Notifier:
         is_last = False
         while not is_last:
             is_last = self._closing.wait(0.5)
+            if time.time() < self._retry_at and not is_last:
+                continue
             for run, (folder, last_seq) in self._heads().items():
                 try:
                     self._attend(run, folder, last_seq, is_last)
@@ -81,9 +83,7 @@ class Notifier:
 
     def _attend(self, run: str, folder: Path, last_seq: int, is_last: bool) -> None:
         digest = self._digests.get(run)
-        if (digest and digest.cursor >= last_seq and not digest.waiting) or (
-            time.time() < self._retry_at and not is_last
-        ):
+        if (digest and digest.cursor >= last_seq and not digest.waiting) or not folder.exists():
             return
         with closing(Journal(folder)) as journal:
             saved = journal.record(self._recipient.record)

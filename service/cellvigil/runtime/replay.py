@@ -1,5 +1,6 @@
 """The reliable way to read: long polls for the messages after a cursor, straight from the journals."""
 
+import logging
 import sqlite3
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from cellvigil.protocol import ReplayReply, ReplayRequest, Summary
 from cellvigil.runtime.journal import Journal
 from cellvigil.runtime.sockets import Service, Socket
 
+log = logging.getLogger(__name__)
 _MOST_ROWS, _MOST_BYTES = 1000, 2**20  # of one reply
 _MOST_WAITING = 1000
 _FAREWELL_S, _LONGEST_FAREWELL_S = 0.3, 5.0
@@ -78,8 +80,12 @@ class ReplayService(Service):
         run = next(reversed(heads), None) if request.run is None else request.run
         folder, last = heads.get(run or "", (None, 0))
         if folder and request.after < last:
-            with closing(Journal(folder)) as journal:
-                bodies, cursor = journal.page(request.after, tuple(request.prefixes), _MOST_ROWS, _MOST_BYTES)
+            try:
+                with closing(Journal(folder)) as journal:
+                    bodies, cursor = journal.page(request.after, tuple(request.prefixes), _MOST_ROWS, _MOST_BYTES)
+            except (CellvigilError, sqlite3.Error) as error:  # moved away or damaged; the reader goes on to later runs
+                log.warning("Run %s cannot be replayed. %s", run, error)
+                cursor = last
             request = poll.request = structs.replace(request, run=run, after=cursor)
             self._last_gave = time.monotonic()
         if not bodies and time.monotonic() < poll.deadline and len(heads) == poll.runs:

@@ -35,7 +35,9 @@ class Run:
             self.seq = self.journal.last_seq()
             self._check_settings(settings)
             self._alerting, self._lock = Alerting(folder, self.journal, settings), threading.Lock()
-            if not self.finished:
+            if self.finished:
+                self._check_nothing_is_ignored(method)
+            else:
                 self.journal.put_record("method", pack(method))
                 self.commit([RunStatus(state="resumed" if saved else "started")])
         except BaseException:
@@ -92,10 +94,15 @@ class Run:
         self.summary, self.seq = summary, self.seq + len(published)
         return published
 
+    def _check_nothing_is_ignored(self, method: Method) -> None:
+        if self.journal.record("method") != pack(method) or not self._alerting.has_its_first_policy:
+            cause = f"The run in {self.folder} was finished with another model or other settings"
+            raise CellvigilError(f"{cause}. Choose another --out to analyse it anew.")
+
     def _check_settings(self, settings: Settings) -> None:
         now = {name: float(value) if isinstance(value := getattr(settings, name), float) else value for name in _FIXED}
         saved = self.journal.record("settings")
-        if saved is None or not self.summary.frames:
+        if saved is None or not self.summary.frames.get("analysed"):
             self.journal.put_record("settings", pack(now))
             return
         for name, then in unpack(saved, dict).items():

@@ -29,14 +29,23 @@ class Plane:
     def channel(self) -> str:
         return self.event.channel.config if self.event.channel else "0"
 
+    @property
+    def layer(self) -> tuple[str, int | None]:
+        return self.channel, self.event.index.get("z")
+
 
 class Assembler:
-    """A frame is whole at its last planned plane. If that snap fails, the field's next plane ends it."""
+    """A frame is whole at its last planned plane. If that snap fails, the field's next plane ends it.
+
+    Events from a queue have no plan. A frame is then whole when it has the channels and planes of the one before.
+    """
 
     def __init__(self, sequence: MDASequence | None, summary: Mapping[str, Any]) -> None:
         self._plan: Iterator[MDAEvent] = iter(())
         self._time_is_outer, self._interval_s, self._channel_names = True, None, tuple[str, ...]()
-        if sequence is not None and any(sequence.sizes.values()):  # events from a queue come with an empty plan
+        self._has_plan = sequence is not None and any(sequence.sizes.values())
+        self._layers: dict[str, set[tuple[str, int | None]]] = {}  # of each field's last frame
+        if sequence is not None and self._has_plan:
             order = list(sequence.used_axes)
             self._plan, self._channel_names = iter(sequence), tuple(channel.config for channel in sequence.channels)
             self._time_is_outer = "t" not in order or not {"c", "z"} & set(order[: order.index("t")])
@@ -54,10 +63,17 @@ class Assembler:
             return []
         key = plane.field, index.get("t", 0)
         overtaken = [old for old in self._open if old[0] == key[0] and old != key and self._time_is_outer]
+        if not self._has_plan and plane.layer in {other.layer for other in self._open.get(key, [])}:
+            overtaken.append(key)
         frames = [self._close(old) for old in overtaken]
         self._open.setdefault(key, []).append(plane)
-        self._read_plan_past(key)
-        if self._last_planes.get(key, index) == index:
+        if self._has_plan:
+            self._read_plan_past(key)
+            is_whole = self._last_planes.get(key, index) == index
+        else:
+            layers = {other.layer for other in self._open[key]}
+            is_whole = layers >= self._layers.get(plane.field, {("0", None)})
+        if is_whole:
             frames.append(self._close(key))
         return frames
 
@@ -75,6 +91,7 @@ class Assembler:
     def _close(self, key: tuple[str, int]) -> Frame:
         planes, (field, time_point) = self._open.pop(key), key
         self._last_planes.pop(key, None)
+        self._layers[field] = {plane.layer for plane in planes}
         stacks: dict[str, dict[int, Image]] = defaultdict(dict)
         for plane in planes:
             # Micro-Manager's 32-bit images are floats, though pymmcore labels them as integers.

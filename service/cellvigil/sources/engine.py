@@ -63,7 +63,10 @@ class EngineListener:
 
     def _on_plane(self, image: Image, event: MDAEvent, meta: Mapping[str, Any]) -> None:
         # All listeners share the array, and another may draw on it.
-        self._work.put(partial(self._add, Plane(image.copy(), event, meta, time.time())))
+        plane = Plane(image.copy(), event, meta, time.time())
+        if self._keep:
+            self._work.put(partial(self._keep, plane))
+        self._work.put(partial(self._add, plane))
 
     def _on_finish(self, _: MDASequence) -> None:
         self._work.put(self._finish)
@@ -84,8 +87,6 @@ class EngineListener:
         run, assembler = self._run = self._run or (new_run_id(), Assembler(plane.event.sequence, self._summary))
         for frame in assembler.add(plane):
             self._deliver(Parcel(run, frame))
-        if self._keep:
-            self._keep(plane)
 
     def _finish(self) -> None:
         if self._run:

@@ -22,6 +22,7 @@ _SUFFIXES = _TIFFS | {".png", ".jpg", ".jpeg", ".bmp"}
 _OTHER_AXIS = re.compile(
     r"(?<![a-z])(?:channel|ch|c|w|position|pos|p|xy|site|s|field|tile|z)_?\d+|(?<![a-z\d])[a-p]\d\d?(?!\d)(?:_\d(?=_))?"
 )
+_STUDIO_LAYER = re.compile(r"^img_\d{9}_(.*_\d{3})$")  # channel and plane, as Micro-Manager 1.4 names them
 Reader = Callable[[Stamp], Frame]
 
 
@@ -92,14 +93,14 @@ def _check_one_series(folder: Path, images: list[Path]) -> None:
 
     def series(image: Path) -> tuple[str, ...]:
         name = image.stem.lower()
-        return re.sub(r"\d+", "#", name), *_OTHER_AXIS.findall(name)
+        return re.sub(r"\d+", "#", name), *_OTHER_AXIS.findall(name), *_STUDIO_LAYER.findall(name)
 
     counts = Counter(map(series, images))
-    repeated = {series(image): image.name for image in reversed(images) if counts[series(image)] > 1}
-    if len(repeated) > 1:
-        first, second, *_ = sorted(repeated.values())
-        remedy = "Give a folder with one channel, and one sub-folder for each position."
-        raise CellvigilError(f"{folder} mixes several series of images, such as {first} and {second}. {remedy}")
+    if len(counts) > 1 and max(counts.values()) > 1:
+        examples = {series(image): image.name for image in reversed(images)}
+        (most, _), (other, _) = counts.most_common(2)
+        cause = f"{folder} mixes several series of images, such as {examples[most]} and {examples[other]}"
+        raise CellvigilError(f"{cause}. Give a folder with one movie, or with a sub-folder for each position.")
 
 
 def _read(reader: Reader, stamp: Stamp) -> Frame:

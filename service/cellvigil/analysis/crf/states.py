@@ -16,7 +16,7 @@ _REFERENCE_S = 600.0
 
 def state_features(cells: Cells) -> Floats:
     """(n, FEATURES). The logits are capped, so that no single frame can decide a death."""
-    logits = np.clip(cells.traits[:, [Trait.ROUNDED, Trait.DEAD]], -4, 4)
+    logits = np.clip(np.column_stack([cells.traits[:, Trait.ROUNDED], cells.deadness]), -4, 4)
     return np.column_stack([np.ones(len(cells), np.float32), logits])
 
 

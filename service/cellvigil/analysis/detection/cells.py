@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import Struct
 from scipy.spatial import KDTree
 
+from cellvigil.analysis.detection.heads import Trait
 from cellvigil.arrays import Floats, Ints
 
 
@@ -24,6 +25,11 @@ class Cells(Struct, frozen=True):
     def radii(self) -> Floats:
         radii: Floats = np.sqrt(self.areas / np.pi)
         return radii
+
+    @property
+    def deadness(self) -> Floats:
+        """A logit. A corpse has let go of the dish: a flat cell beside one, or with debris on it, is not dead."""
+        return np.asarray(np.minimum(self.traits[:, Trait.DEAD], self.traits[:, Trait.ROUNDED]))
 
 
 def pairs_within(first: Floats, second: Floats, reach: float) -> tuple[Ints, Ints, Floats]:

@@ -20,9 +20,21 @@ _NOISE_PASSED = 0.086  # by that difference of Gaussians, of white noise
 _LIT, _STILL_LIT = 6.0, 3.5  # standard deviations of the noise
 _LEAST_CONTRAST = 0.002  # of the background; a clean image's noise would otherwise make a spot of any ripple
 _LEAST_SHARE = 0.1  # of the typical stained nucleus
+_NEW_LIGHT = 2.0  # times the background
 _REACH_PX = 12.0
 _MEMORY_S = 6 * 3600.0
 _CONFIRM_WITHIN_S = 1800.0  # a stain imaged less often than this is believed at once
+
+
+class Glow(Struct, frozen=True):
+    """A stain image at the model's scale."""
+
+    contrast: Floats  # of nucleus-sized detail
+    noise: float  # its standard deviation
+    background: float
+
+    def picture(self) -> Image:
+        return quantise(np.maximum(self.contrast / np.float32(40 * self.noise), np.float32(-0.05)))
 
 
 class Onset(Struct, frozen=True):
@@ -44,13 +56,17 @@ class Stain(Struct):
     spots: list[Spot] = []
     count: int = 0
     last_time_s: float | None = None
+    background: float = 0.0  # the highest so far
+    frames: list[int] = []  # in which it was imaged of late
+    waits: bool = False  # the last of those has to be confirmed by the next
     # Where there is no other channel to measure the drift on:
     image: Image = field(default_factory=lambda: np.empty((0, 0), np.uint8))
     origin: Floats = field(default_factory=lambda: np.zeros(2))
 
-    def update(self, glow: Floats, noise: float, view: View) -> list[Onset]:
+    def update(self, glow: Glow, view: View) -> list[Onset]:
         """Take in the next image of the stain. Returns the onsets that are now certain."""
-        now_s, peaks = view.stamp.time_s or 0.0, find_peaks(glow / np.float32(noise), _STILL_LIT)
+        now_s, noise = view.stamp.time_s or 0.0, glow.noise
+        peaks = find_peaks(glow.contrast / np.float32(noise), _STILL_LIT)
         points, heights = peaks[:, :2] + view.origin, peaks[:, 2] * noise
         known = np.array([spot.point for spot in self.spots]).reshape(-1, 2)
         old, new, distance = pairs_within(known, points, _REACH_PX)
@@ -73,19 +89,29 @@ class Stain(Struct):
             )
         self.spots = [s for s in self.spots if not s.unconfirmed and now_s - s.last_seen_s <= _MEMORY_S]
 
-        is_first = self.last_time_s is None
+        # When the lamp comes on or the dye goes in, what lights up has been dead for some time.
+        is_first = self.last_time_s is None or glow.background > _NEW_LIGHT * self.background
+        waits = not is_first and now_s - (self.last_time_s or 0) <= _CONFIRM_WITHIN_S
         typical = float(np.median([spot.height for spot in self.spots])) if self.spots else 0.0
         lit = heights >= max(_LIT * noise, _LEAST_SHARE * typical)
         # A faint spot of the first image is remembered too, or its rise above the noise would pass for a death.
         for peak in np.setdiff1d(np.flatnonzero(lit | is_first & (peaks[:, 2] > _LIT - 1.5)), new[chosen]).tolist():
             self.count += 1
             self.spots.append(spot := Spot(self.count, points[peak], float(heights[peak]), now_s))
-            if not is_first and now_s - (self.last_time_s or 0) <= _CONFIRM_WITHIN_S:
+            if waits:
                 spot.unconfirmed = view
             elif lit[peak]:
                 onsets.append(Onset(view, spot.point, spot.number, is_death=not is_first))
-        self.last_time_s = now_s
+        self.last_time_s, self.background = now_s, max(self.background, glow.background)
+        self.frames.append(view.stamp.frame)
+        self.waits = waits
         return onsets
+
+    def decided_through(self, frame: int) -> int:
+        """The last image, no later than `frame`, whose onsets are all known. `frame` must never go back."""
+        known = [f for f in self.frames[: len(self.frames) - self.waits] if f <= frame]
+        del self.frames[: max(len(known) - 1, 0)]
+        return known[-1] if known else -1
 
     def flush(self) -> list[Onset]:
         """The last image's new spots have no second image to wait for."""
@@ -95,18 +121,15 @@ class Stain(Struct):
         return waiting
 
 
-def measure_glow(image: Image, pixel_size_um: float) -> tuple[Floats, float]:
-    """The nucleus-sized contrast of a stain image at the model's scale, and the standard deviation of its noise."""
-    smooth = resample(cv2.medianBlur(image.astype(np.float32), 3), pixel_size_um)  # the median removes hot pixels
+def measure_glow(image: Image, pixel_size_um: float) -> Glow:
+    image = np.nan_to_num(image.astype(np.float32), posinf=0, neginf=0)
+    smooth = resample(cv2.medianBlur(image, 3), pixel_size_um)  # the median removes hot pixels
     inner, outer = (cv2.GaussianBlur(smooth, (0, 0), sigma) for sigma in _SIGMAS_PX)
     glow: Floats = inner - outer
     # The quietest quarter of the pixels gives the noise, ripples of the background included. Once nuclei and their
     # dark rings fill the field it gives too much, so what the camera's noise alone would give sets a limit.
     noise = float(np.quantile(np.abs(glow[::2, ::2]), 0.25)) / 0.319
-    camera = float(np.abs(np.diff(image[::4].astype(np.float32), append=image[::4, -1:])).mean()) / 1.128
+    camera = float(np.abs(np.diff(image[::4], append=image[::4, -1:])).mean()) / 1.128
     noise = min(noise, 3 * _NOISE_PASSED * camera * pixel_size_um / MODEL_PIXEL_UM)
-    return glow, max(noise, _LEAST_CONTRAST * float(np.median(outer[::4, ::4])), 1e-4 * float(glow.max()), 1e-12)
-
-
-def glow_picture(glow: Floats, noise: float) -> Image:
-    return quantise(np.maximum(glow / np.float32(40 * noise), np.float32(-0.05)))
+    background = float(np.quantile(outer[::4, ::4], 0.25))
+    return Glow(glow, max(noise, _LEAST_CONTRAST * background, 1e-4 * float(glow.max()), 1e-12), background)

@@ -22,18 +22,15 @@ class OpenTracks(Struct, frozen=True):
     ids: Ints
     centres: Floats  # where it was last seen, or has been carried by its cluster
     areas: Floats
+    deadness: Floats
     missed: Ints  # analysed frames since it was last seen
     may_divide_from: Ints  # frame
     left: Bools  # it was at the edge when it vanished
 
     @classmethod
     def none(cls) -> "OpenTracks":
-        return cls(
-            *(
-                np.empty(shape, kind)
-                for shape, kind in ((0, int), ((0, 2), float), (0, float), (0, int), (0, int), (0, bool))
-            )
-        )
+        whole, real = np.empty(0, int), np.empty(0)
+        return cls(whole, np.empty((0, 2)), real, real, whole, whole, np.empty(0, bool))
 
     def __getitem__(self, rows: Bools | Ints) -> "OpenTracks":
         return OpenTracks(*(getattr(self, name)[rows] for name in self.__struct_fields__))
@@ -80,7 +77,7 @@ class Lineage(Struct):
         head = rows_of(tracks.ids, mothers)
         fertile = (head != NOBODY) & (take(tracks.may_divide_from, head) <= seen.frame) & ~np.isin(mothers, list(dead))
         links = link(
-            Heads(tracks.centres, tracks.areas, tracks.missed),
+            Heads(tracks.centres, tracks.areas, tracks.deadness, tracks.missed),
             cells,
             seen.view.corners,
             (seen.frame - self.frame) * timing.interval_s,
@@ -98,11 +95,15 @@ class Lineage(Struct):
         may_divide_from[links.cell[found]] = tracks.may_divide_from[found]
         track_of[track_of == NOBODY] = self.new_ids(int((track_of == NOBODY).sum()))
         zeros = np.zeros(len(cells), int)
-        present = OpenTracks(track_of, cells.centres, cells.areas, zeros, may_divide_from, zeros.astype(bool))
+        present = OpenTracks(
+            track_of, cells.centres, cells.areas, cells.deadness, zeros, may_divide_from, zeros.astype(bool)
+        )
 
         centres = tracks.centres.copy()
         centres[hidden] += 0.25 * (cells.centres[links.hidden_in[hidden]] - centres[hidden])
-        absent = OpenTracks(tracks.ids, centres, tracks.areas, tracks.missed + 1, tracks.may_divide_from, links.left)
+        absent = OpenTracks(
+            tracks.ids, centres, tracks.areas, tracks.deadness, tracks.missed + 1, tracks.may_divide_from, links.left
+        )
         unseen = ~found
         unseen[head[born]] = False
         waits = absent.missed <= timing.longest_gap * np.where(hidden, _CLUSTER_PATIENCE, 1)

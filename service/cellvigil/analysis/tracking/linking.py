@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
+from scipy.special import expit
 
 from cellvigil.analysis.detection.cells import Cells, pairs_within
 from cellvigil.analysis.tracking.packing import NOBODY, best_packing
@@ -16,6 +17,7 @@ from cellvigil.arrays import Bools, Floats, Ints
 _REACH_PX = 15.0  # the longest step in ten minutes, unless the cell is larger
 _TAIL = 2.0  # cells mostly sit still and sometimes leap, so steps follow a Student-like law with this exponent
 _GAP_COST = 0.7  # per frame missed
+_DYING_COST, _REVIVAL_COST = 1.0, 3.0  # keep a corpse and its living neighbour from trading tracks
 _EDGE_GAIN, _EDGE_PX = 1.5, 5.0
 _CLUSTER_GAIN = 0.4
 _MITOSIS_GAIN = 30.0  # a validated birth outweighs any two migrations
@@ -26,6 +28,7 @@ class Heads(Struct, frozen=True):
 
     centres: Floats
     areas: Floats
+    deadness: Floats
     missed: Ints  # frames since then
 
 
@@ -68,7 +71,7 @@ def link(heads: Heads, cells: Cells, view: Floats, interval_s: float, births: In
 
 
 def _migrations(heads: Heads, cells: Cells, interval_s: float) -> tuple[Ints, Ints, Floats]:
-    """gain = ν log((σ² + reach²) / (σ² + step²)) − changes of size − missed frames"""
+    """gain = ν log((σ² + reach²) / (σ² + step²)) − changes of size and of life − missed frames"""
     radii = np.sqrt(heads.areas / np.pi)
     reach = np.clip(2 * radii, _REACH_PX, 3 * _REACH_PX) * np.clip(interval_s / 600, 1, 4) ** 0.4
     head, cell, step = pairs_within(heads.centres, cells.centres + cells.motion, float(reach.max(initial=0)))
@@ -82,6 +85,8 @@ def _migrations(heads: Heads, cells: Cells, interval_s: float) -> tuple[Ints, In
     gain = _TAIL * np.log((sigma**2 + reach[head] ** 2) / (sigma**2 + step**2))
     gain -= np.minimum(np.abs(np.log(cells.areas[cell] / heads.areas[head])), 1)
     gain -= _GAP_COST * np.minimum(heads.missed[head], 2) + 2 * np.maximum(0.5 - cells.scores[cell], 0)
+    dying = expit(cells.deadness[cell]) - expit(heads.deadness[head])
+    gain -= np.maximum(_DYING_COST * dying, -_REVIVAL_COST * dying)
     return head[gain > 0], cell[gain > 0], gain[gain > 0]
 
 
