@@ -1,6 +1,5 @@
 """The shipped model on real images. Where it was trained on them, these guard against breakage and prove no more."""
 
-
 import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment

@@ -41,11 +41,13 @@ MARKED = {
 }  # µm per pixel, columns
 
 
-def short_simulations(seeds: range, every_fate: bool = False) -> list[LabelledMovie]:
+def short_simulations(seeds: range, rare: bool = False) -> list[LabelledMovie]:
     intervals, movies = (180, 300, 600, 600, 600, 900), []
     for seed in seeds:
         scene = random_scene(256, 8 * HOUR, seed)
-        movies.append(film(with_every_fate(scene, seed) if every_fate else scene, 12, intervals[seed % 6]))
+        if rare and seed % 5 == 0:  # with no cell to compare them with, specks of dirt pass for cells
+            del scene.culture.cells[seed % 3 :]
+        movies.append(film(with_every_fate(scene, seed) if rare else scene, 12, intervals[seed % 6]))
     return movies
 
 
@@ -98,9 +100,9 @@ def main(data: Path, work: Path) -> None:
     # The second learns those states, and to pass over the debris that floats through psc.
     stage(2, 20000, 2e-3, lambda: with_states(2, psc, short_simulations(range(1000, 1900))))
     finish(network, psc, work / "held-out")
-    # The third adds the rest of psc, the rarer fates, and labels of the cells that the second was least sure of.
+    # The third adds the rest of psc, rare fates, empty fields, and labels of the cells that the second was unsure of.
     psc = read_labelled_set(data / "psc", "silver", PSC_ALL)
-    stage(3, 15000, 1.5e-3, lambda: with_states(3, psc, short_simulations(range(2000, 2900), every_fate=True)))
+    stage(3, 14000, 1.5e-3, lambda: with_states(3, psc, short_simulations(range(2000, 2900), rare=True)))
     finish(network, psc, work / "model")
 
 

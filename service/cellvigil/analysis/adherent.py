@@ -18,7 +18,7 @@ from cellvigil.analysis.detection.regions import trace_outlines
 from cellvigil.analysis.events.cascade import Births, find_births
 from cellvigil.analysis.events.fates import Fates, Settled
 from cellvigil.analysis.events.stain import Onset, Stain, measure_glow
-from cellvigil.analysis.events.windows import STEPS_BEFORE, validate
+from cellvigil.analysis.events.windows import STEPS_BEFORE, VALID, validate
 from cellvigil.analysis.imaging.flatfield import flatten, quantise, resample
 from cellvigil.analysis.imaging.quality import Quality
 from cellvigil.analysis.observation import Observation, Sight, View, follow_ahead, observe, take
@@ -31,7 +31,6 @@ from cellvigil.messages import Candidate, Death, FrameReport, Message, Mitosis
 from cellvigil.model import Method
 
 _ROUNDS_UP, _SPREADS_OUT = 0.7, 0.3  # P(rounded); the gap between them keeps one cell from being announced again
-_VALID = 0.3  # P(birth). Below a half, since a birth that is missed also costs a daughter her track
 _PROBATION_STEPS, _PROBATION_SCORE = 3, 0.42  # a new track's first frames must average this, unseen ones as 0
 
 
@@ -201,7 +200,7 @@ class Adherent:
         now, observations = state.recent[at], [recent.seen for recent in state.recent]
         seen, births = now.seen, now.births
         belief = validate(self._weights.births, observations, [r.births for r in state.recent], at, state.timing)
-        valid = np.flatnonzero(belief >= _VALID)
+        valid = np.flatnonzero(belief >= VALID)
         starters = np.where(_lasts(observations[at:], state.timing), np.where(now.issued, now.issued, NOBODY), NO_TRACK)
         odds = logit(np.minimum(belief[valid], 0.9999))
         advance = lineage.advance(seen, starters, births.cells[valid], odds, state.timing, state.fates.dead_from)

@@ -116,5 +116,8 @@ def follow_ahead(observations: Sequence[Observation], rows: Ints) -> Ints:
 
 def take(values: Floats, rows: Ints, absent: float = 0) -> Floats:
     """`values[rows]`, with `absent` for NOBODY."""
-    taken: Floats = np.concatenate([values, np.full((1, *values.shape[1:]), absent, values.dtype)])[rows]
+    if not len(values):
+        return np.full((*rows.shape, *values.shape[1:]), absent, values.dtype)
+    taken: Floats = values[rows]
+    taken[rows == NOBODY] = absent
     return taken

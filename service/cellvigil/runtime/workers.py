@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
 )
+# glibc would hand each frame's large arrays back to the system, and fault them in again for the next.
+_KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 _method: Method  # in a worker
 
 
@@ -83,7 +85,9 @@ class Workers:
 
     def _new_pool(self) -> loky.ProcessPoolExecutor:
         arguments = self._method, os.getpid()
-        return loky.ProcessPoolExecutor(self.count, initializer=_begin, initargs=arguments, env=_ONE_THREAD)
+        return loky.ProcessPoolExecutor(
+            self.count, initializer=_begin, initargs=arguments, env=_ONE_THREAD | _KEEP_MEMORY
+        )
 
 
 def _begin(method: Method, daemon_pid: int) -> None:

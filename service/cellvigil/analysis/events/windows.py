@@ -1,9 +1,9 @@
 """The sliding window around each birth candidate, and its validation."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from cellvigil.analysis.crf.tlhcrf import birth_probability
 from cellvigil.analysis.detection.cells import Cells
@@ -11,10 +11,11 @@ from cellvigil.analysis.events.cascade import Births
 from cellvigil.analysis.observation import Observation, follow_ahead, take
 from cellvigil.analysis.timing import Timing
 from cellvigil.analysis.tracking.packing import NOBODY
-from cellvigil.arrays import Floats, Ints
+from cellvigil.arrays import Bools, Floats, Ints, kernel
 from cellvigil.model import BirthCrf
 
 STEPS_BEFORE, STEPS_FROM = 4, 6  # the birth is the first of the latter
+VALID = 0.3  # P(birth). Below a half, since a birth that is missed also costs a daughter her track
 _DUPLICATE_STEPS = 3
 _NEIGHBOURHOOD_PX = 18.0
 
@@ -39,8 +40,9 @@ def birth_windows(observations: Sequence[Observation], at: int, births: Births, 
         shown.append(observations[at + ahead].cells)
     windows = np.stack(steps, axis=1)
     windows[:, STEPS_BEFORE, -1] = births.scores / 2
+    places = births.places(observations[at])
     # A birth adds a cell to the neighbourhood; cells that only part again do not. This needs no link to be right.
-    crowds = np.column_stack([_crowd(cells, births.places(observations[at])) for cells in shown])
+    crowds = np.column_stack([_crowd(cells.centres, cells.scores, places) for cells in shown])
     return np.dstack([windows, 2 * (crowds - crowds[:, :STEPS_BEFORE].mean(axis=1, keepdims=True))])
 
 
@@ -53,34 +55,41 @@ def validate(
     final, the lineage lets neither daughter divide so soon.
     """
 
-    def probabilities(index: int) -> Floats:
-        return birth_probability(crf, birth_windows(observations, index, births[index], timing.stride), STEPS_BEFORE)
+    def probabilities(index: int, rows: Bools | slice) -> Floats:
+        some = Births(births[index].cells[rows], births[index].scores[rows])
+        return birth_probability(crf, birth_windows(observations, index, some, timing.stride), STEPS_BEFORE)
 
     if at == 0:
         return np.empty(0)
-    own = probabilities(at)
+    own = probabilities(at, slice(None))
     # A later candidate must have half of the lag behind it before it may overrule one that has all of it.
     reach = min(_DUPLICATE_STEPS * timing.stride, (len(observations) - 1 - at) // 2)
     daughters = follow_ahead(observations[at : at + reach + 1], births[at].cells[:, 1:])
     overruled = np.zeros(len(own), bool)
     for ahead in range(1, reach + 1):
         same = (daughters[ahead - 1, :, :, None] == births[at + ahead].cells[:, 0]).any(axis=1)
-        if same.any():
-            overruled |= (same & (probabilities(at + ahead) > own[:, None])).any(axis=1)
+        if (rivals := same[own >= VALID].any(axis=0)).any():
+            overruled |= (same[:, rivals] & (probabilities(at + ahead, rivals) > own[:, None])).any(axis=1)
     return np.where(overruled, 0, own)
 
 
-def _crowd(cells: Cells, places: Floats) -> Floats:
+@kernel
+def _crowd(centres: Floats, scores: Floats, places: Floats) -> Floats:
     """The number of cells around each place, with a soft edge so that one passing by changes it gradually."""
-    weights = np.exp(-((cdist(places, cells.centres) / _NEIGHBOURHOOD_PX) ** 4))
-    crowd: Floats = weights @ np.minimum(2 * cells.scores, 1)
+    crowd = np.zeros(len(places))
+    for n in range(len(places)):
+        for cell in range(len(centres)):
+            squared = (centres[cell, 0] - places[n, 0]) ** 2 + (centres[cell, 1] - places[n, 1]) ** 2
+            if squared < 4 * _NEIGHBOURHOOD_PX**2:
+                crowd[n] += math.exp(-((squared / _NEIGHBOURHOOD_PX**2) ** 2)) * min(2 * scores[cell], 1)
     return crowd
 
 
 def _describe(cells: Cells, rows: Ints, are_daughters: bool) -> Floats:
     """One step, from two cells for each candidate (the mother twice). Features are roughly of unit size."""
-    each = np.column_stack([np.clip(cells.traits, -6, 4) / 3 + 1, 3 * cells.scores - 2, np.log(cells.elongations)])
-    values, seen = take(each, rows), rows != NOBODY
+    seen = rows != NOBODY
+    traits, scores, elongations = take(cells.traits, rows), take(cells.scores, rows), take(cells.elongations, rows, 1)
+    values = np.dstack([np.clip(traits, -6, 4) / 3 + 1, 3 * scores - 2, np.log(elongations)]) * seen[:, :, None]
     both = seen.all(axis=1) & are_daughters
     centres, radii = take(cells.centres, rows), take(cells.radii, rows, 1)
     apart = np.linalg.norm(centres[:, 0] - centres[:, 1], axis=1) / radii.sum(axis=1)

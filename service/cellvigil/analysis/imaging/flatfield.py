@@ -35,7 +35,11 @@ def flatten(image: Floats) -> Floats:
 
 def quantise(contrast: Floats) -> Image:
     """Eight bits, in fine steps near the background, where faint cells are, and coarse ones in the halos."""
-    scaled = 10 * contrast
-    asinh = np.log(scaled + np.sqrt(scaled * scaled + 1))  # several times faster than np.arcsinh
-    grey: Image = np.clip(NEUTRAL + 0.5 + 36 * asinh, 0, 255).astype(np.uint8)
-    return grey
+    scaled = np.float32(10) * contrast
+    # asinh, in place and through OpenCV: several times faster than np.arcsinh
+    work = scaled * scaled
+    work += 1
+    cv2.sqrt(work, work)
+    work += scaled
+    cv2.log(work, work)
+    return np.asarray(cv2.addWeighted(work, 36, work, 0, NEUTRAL, dtype=cv2.CV_8U))

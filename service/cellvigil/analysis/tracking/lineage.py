@@ -117,5 +117,5 @@ class Lineage(Struct):
 def rows_of(ids: Ints, wanted: Ints) -> Ints:
     """Where each of `wanted` stands in `ids`, or NOBODY."""
     order = np.argsort(ids)
-    rows = take(order, np.searchsorted(ids, wanted, sorter=order), NOBODY)
+    rows = take(order, np.minimum(np.searchsorted(ids, wanted, sorter=order), len(ids) - 1), NOBODY)
     return np.where(take(ids, rows, NOBODY) == wanted, rows, NOBODY)

@@ -1,0 +1,47 @@
+"""The manual against the product."""
+
+import json
+import re
+from pathlib import Path
+
+from cellvigil.alerts.watch import RULES
+from cellvigil.messages import json_schema
+from cellvigil.results.tables import COLUMNS
+from cellvigil.runtime.acquisition import load_sequence
+from cellvigil.settings import SETTING_TYPES, make_settings, option_name
+from cellvigil.sources.platemap import read_plate_map
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def page(name):
+    return (DOCS / name).read_text(encoding="utf-8")
+
+
+def example(name, language, folder):
+    path = folder / f"example.{language}"
+    path.write_text(re.search(rf"```{language}\n(.*?)```", page(name), re.DOTALL)[1], encoding="utf-8")
+    return path
+
+
+def test_the_schema_is_that_of_the_types():
+    def without_prose(schema):
+        return json.loads(json.dumps(schema), object_hook=lambda d: {k: v for k, v in d.items() if k != "description"})
+
+    assert without_prose(json.loads(page("messages.schema.json"))) == without_prose(json_schema())
+
+
+def test_every_setting_column_and_rule_is_listed():
+    assert set(re.findall(r"^\| `(--[\w-]+)`", page("settings.md"), re.MULTILINE)) == set(
+        map(option_name, SETTING_TYPES)
+    )
+    assert all(
+        f"| `{name}.csv` | `{', '.join(columns.split())}` |" in page("tables.md") for name, columns in COLUMNS.items()
+    )
+    assert all(f"| `{rule}` |" in page("alerts.md") for rule in RULES)
+
+
+def test_the_example_files_are_read(tmp_path):
+    assert make_settings({}, example("settings.md", "toml", tmp_path)).interval == 600
+    assert load_sequence(example("sources.md", "yaml", tmp_path)).sizes["t"] == 432
+    assert read_plate_map(example("alerts.md", "csv", tmp_path)).wells["A1"].control
