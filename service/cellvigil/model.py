@@ -33,7 +33,7 @@ class StateCrf(Struct, frozen=True):
 
     emission: Floats  # (3, F)
     initial: Floats  # (3,)
-    transition: Floats  # (2, 3, 3): at ten minutes between frames, and per unit of log(interval)
+    transition: Floats  # (2, 3, 3): of changes, at ten minutes between frames, and per unit of log(interval) above that
 
 
 class Weights(Struct, frozen=True):

@@ -188,3 +188,15 @@ print([(kernel, kernel.signatures) for kernel in kernels if set(kernel.signature
 """
     arguments = [sys.executable, "-c", script, tmp_path / "movie.npy"]
     assert subprocess.check_output(arguments, cwd=Path(__file__).parents[1], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("minutes", [2, 120])
+def test_deaths_are_found_at_short_and_long_intervals(analysis, minutes):
+    scene, images = plain_scene((224, 224), 25, seed=7), []
+    scene.culture.death_rate = (0.25 if minutes == 2 else 0.04) / 3600
+    for _ in range(70 if minutes == 2 else 8):
+        images.append(scene.snap()[0])
+        scene.culture.advance(60 * minutes)
+    true = sum(time <= 60 * minutes * (len(images) - 1) for time, _ in scene.culture.deaths)
+    assert true >= 5
+    assert len(of(Death, analyse(analysis, images, interval_s=60.0 * minutes))) == pytest.approx(true, rel=0.3)

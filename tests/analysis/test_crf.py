@@ -39,7 +39,9 @@ def random_birth_crf(rng):
 
 
 def random_state_crf(rng):
-    return StateCrf(rng.normal(size=(3, states.FEATURES)), rng.normal(size=3), rng.normal(size=(2, 3, 3)))
+    return StateCrf(
+        rng.normal(size=(3, states.FEATURES)), rng.normal(size=3), rng.normal(size=(2, 3, 3)) * (1 - np.eye(3))
+    )
 
 
 @given(seeds, st.integers(1, 4))

@@ -12,7 +12,7 @@ from cellvigil.alerts.alarm import Alarm
 
 _PRIOR_DEATHS, _PRIOR_CELL_HOURS = 6.0, 750.0  # a culture is taken to be healthy until its own past says more
 _LOWEST_RATE = 0.0025
-_LEAST_RISE, _LEAST_FACTOR = 0.02, 3.0  # the smallest surge that is looked for exceeds both
+_LEAST_RISE, _LEAST_FACTOR = 0.02, 2.0  # the smallest surge that is looked for exceeds both
 _COLLAPSE_RATE = 1.0  # a second test looks for this: everything dying at once would pass for one large cluster
 _PRIOR_EXCESS, _PRIOR_WEIGHT, _MOST_EXCESS = 1.0, 30.0, 3.0  # clusters of mean 1.5, until many deaths say otherwise
 _CONTROL_MEMORY_H = 3.0

@@ -22,9 +22,9 @@ from cellvigil.model import BirthCrf, Filter, Model, StateCrf, Weights
 log = logging.getLogger(__name__)
 Crf = TypeVar("Crf", BirthCrf, StateCrf)
 _HIDDEN_STATES = 5
-# The state CRF meets its deaths in simulation. Real cells that the network has not seen are as likely dead as
-# alive only at this logit (measured on the model-labelled cells of the recipe's third stage, before that stage).
-_REAL_DEAD_LOGIT = 1.5
+# The state CRF meets its deaths in simulation. On real cells that it has not seen, the network's logit for death
+# runs high by about this much (measured on the model-labelled cells of the recipe's third stage, before that stage).
+_REAL_DEAD_LOGIT = 1.0
 _BASIC_THRESHOLD, _PATCH_THRESHOLD = -6.0, -4.0  # log odds; low, since no later stage can recover a birth
 
 

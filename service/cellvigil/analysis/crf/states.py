@@ -12,6 +12,7 @@ SPREAD, ROUNDED, DEAD = range(3)
 UNSEEN = -1  # the state before a track's first frame
 FEATURES = 3
 _REFERENCE_S = 600.0
+_CHANGES = 1 - np.eye(3)
 
 
 def state_features(cells: Cells) -> Floats:
@@ -40,21 +41,26 @@ def loss_and_gradient(
     labelled = forward_backward(np.where(allowed, unary, IMPOSSIBLE), pairwise, lengths, True)
     loss, marginals, pairs = (a - b for a, b in zip(free, labelled, strict=True))
     emission = _independence(interval_s) * np.tensordot(marginals, features, ((0, 1), (0, 1)))
-    transition = np.multiply.outer(_pace(interval_s), pairs.sum(axis=(0, 1)))
+    transition = np.multiply.outer(_pace(interval_s), pairs.sum(axis=(0, 1)) * _CHANGES)
     return float(loss.sum()), StateCrf(emission, marginals[:, 0].sum(axis=0), transition)
 
 
 def _independence(interval_s: float) -> float:
-    """Frames taken close together repeat each other's mistakes, so each counts for less."""
-    return min(1.0, interval_s / _REFERENCE_S)
+    """Frames taken close together repeat each other's mistakes, so each counts for less; far apart, for more."""
+    ratio = interval_s / _REFERENCE_S
+    return float(min(ratio, min(ratio, 12) ** 0.25))
 
 
 def _pace(interval_s: float) -> Floats:
-    return np.array([1.0, np.log(np.clip(interval_s, 60, 7200) / _REFERENCE_S)])
+    return np.array([1.0, np.log(np.clip(interval_s / _REFERENCE_S, 1, 12))])
 
 
 def _potentials(crf: StateCrf, features: Floats, before: Ints, interval_s: float) -> tuple[Floats, Floats]:
-    transition = np.tensordot(_pace(interval_s), crf.transition, 1)
+    # Staying costs nothing, and below the reference the chance of a change is in proportion to the interval.
+    # So the potentials of an hour add up to the same, however many frames it has.
+    transition = (
+        np.tensordot(_pace(interval_s), crf.transition, 1) + np.log(min(interval_s / _REFERENCE_S, 1))
+    ) * _CHANGES
     transition[DEAD, :DEAD] = IMPOSSIBLE
     unary = _independence(interval_s) * (features @ crf.emission.T)
     unary[:, 0] += np.vstack([transition, crf.initial])[before]  # UNSEEN picks the last row
