@@ -14,7 +14,10 @@ from cellvigil.analysis.imaging.flatfield import MODEL_PIXEL_UM
 from cellvigil.codec import pack
 from cellvigil.messages import Candidate, Death, FrameReport, Mitosis, Tracks
 from cellvigil.runtime.workers import step
-from cellvigil.simulation.scenes import plain_scene
+from cellvigil.simulation.culture import CellLine, Culture
+from cellvigil.simulation.optics import Optics
+from cellvigil.simulation.scenes import Scene, plain_scene
+from cellvigil.simulation.specimen import Material
 from helpers import PIXEL_UM, analyse, exposure
 
 ZOOM = MODEL_PIXEL_UM / PIXEL_UM
@@ -119,7 +122,7 @@ def test_corpses_that_were_there_from_the_start_are_no_deaths(analysis, movie):
 @pytest.mark.parametrize("cells", [0, 1, 2])
 @pytest.mark.parametrize("frames", [1, 2, 9])
 def test_few_cells_and_few_frames_are_normal(analysis, cells, frames):
-    scene = plain_scene((160, 160), cells, seed=9)
+    scene = Scene(Culture(CellLine(), (208, 208), cells, 9), Material(), Optics(debris_per_mm2=0), 9)
     messages = analyse(analysis, [scene.snap()[0] for _ in range(frames)])
     assert [m.track for m in final_tracks(messages)] == [list(range(1, cells + 1))] * frames
     assert not of(Mitosis | Death, messages)
@@ -200,3 +203,10 @@ def test_deaths_are_found_at_short_and_long_intervals(analysis, minutes):
     true = sum(time <= 60 * minutes * (len(images) - 1) for time, _ in scene.culture.deaths)
     assert true >= 5
     assert len(of(Death, analyse(analysis, images, interval_s=60.0 * minutes))) == pytest.approx(true, rel=0.3)
+
+
+def test_little_of_the_dirt_in_an_empty_field_passes_for_cells(analysis):
+    scene = Scene(Culture(CellLine(), (500, 500), 0, 9), Material(), Optics(debris_per_mm2=400), 9)  # about 100 pieces
+    messages = analyse(analysis, [scene.snap()[0] for _ in range(9)])
+    assert len(final_tracks(messages)[-1].track) <= 15  # docs/accuracy.md: about a tenth
+    assert not of(Mitosis | Death, messages)

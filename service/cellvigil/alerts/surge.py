@@ -53,6 +53,13 @@ class Controls(Struct):
         self.recent = Counts(self.recent.deaths * kept + step.deaths, self.recent.cell_hours * kept + step.cell_hours)
         self.time_s = max(time_s, self.time_s)
 
+    @property
+    def rate(self) -> float:
+        """A short memory never outgrows the prior, which must not hide that the controls are dying too."""
+        deaths = self.recent.deaths
+        seen = (deaths + math.sqrt(deaths)) / self.recent.cell_hours if deaths > _PRIOR_DEATHS else 0.0
+        return max(self.recent.rate, seen)
+
 
 class Surge(Struct):
     """The test for one field, or for several together."""

@@ -85,7 +85,7 @@ class Watch(Struct):
         clustering, threshold, alerts = self.harmless.clustering, self._threshold(own.interval_s), []
         for scope, name in self._scopes(tally.field):
             surge = self.surges.get(scope) or self.surges.setdefault(scope, Surge())
-            was_firing, rate = surge.firing, (self.controls.recent if by_controls else surge.usual).rate
+            was_firing, rate = surge.firing, (self.controls if by_controls else surge.usual).rate
             harmless = surge.add(step, onset_s, rate, clustering, threshold)
             if harmless and scope == tally.field:
                 self.harmless.add(harmless)
