@@ -56,6 +56,8 @@ def test_preview_draws_each_image_and_needs_no_interval(analysis, culture, movie
     assert run_cli("preview", movie_folder, "--cell-diameter", 20, "--out", tmp_path).returncode == 0
     first = [row for row in table(tmp_path, "cells") if row["frame"] == "0"]
     assert len(first) == pytest.approx(len(culture[1].frames[0].tracks), abs=3)
+    corpses = sum((row["frame"], row["state"]) == ("35", "dead") for row in table(tmp_path, "cells"))
+    assert corpses == pytest.approx(culture[1].frames[35].dead.sum(), abs=2)
     assert len(list(tmp_path.glob("overlays/*.png"))) == 36
     picture = imagecodecs.imread(tmp_path / "overlays/p0-0000.png")
     cell = next(row for row in first if row["state"] == "spread")

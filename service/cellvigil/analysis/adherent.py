@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from scipy.special import expit, logit
 
 from cellvigil.analysis import reports, stain_only
-from cellvigil.analysis.crf.states import DEAD, ROUNDED, SPREAD, UNSEEN, state_features, state_probabilities
+from cellvigil.analysis.crf.states import DEAD, ROUNDED, SPREAD, states_at_a_glance
 from cellvigil.analysis.detection.heads import FRAMES_IN
 from cellvigil.analysis.detection.network import CLEAR, Detector
 from cellvigil.analysis.detection.regions import trace_outlines
@@ -124,7 +124,7 @@ class Adherent:
 
     def _announce(self, state: FieldState, sight: Sight) -> list[Candidate]:
         seen, weights = sight.observation, self._weights
-        rounded = self._states_at_a_glance(seen)[:, ROUNDED]
+        rounded = states_at_a_glance(seen.cells, not self._has_stain)[:, ROUNDED]
         if state.recent:
             births = find_births(state.recent[-1].seen, sight, weights.basic_filter, weights.patch_filter)
             was_round = take(state.recent[-1].is_round, seen.back, True)
@@ -153,7 +153,7 @@ class Adherent:
         new = (ids == NO_TRACK) & (cells.scores >= CLEAR)
         ids[new] = state.recent[-1].issued[new] = state.lineage.new_ids(int(new.sum()))
         shown = np.flatnonzero(ids != NO_TRACK)
-        states = self._states_at_a_glance(seen).argmax(axis=1)
+        states = states_at_a_glance(seen.cells, not self._has_stain).argmax(axis=1)
         states = np.where(np.isin(ids, list(state.fates.dead_from)), DEAD, states)[shown]
         outlines = None
         if self._outlines:
@@ -178,13 +178,6 @@ class Adherent:
                 seen.view, ids[shown], cells.centres[shown], cells.areas[shown], states, final=False, outlines=outlines
             ),
         ]
-
-    def _states_at_a_glance(self, seen: Observation) -> Floats:
-        """P(state) (n, 3) from this frame alone."""
-        count, features = len(seen.cells), state_features(seen.cells)[:, None].astype(float)
-        anything, unseen = np.ones((count, 1, 3), bool), np.full(count, UNSEEN)
-        anything[:, :, DEAD] = not self._has_stain
-        return state_probabilities(self._weights.states, features, np.ones(count, int), anything, unseen, 600.0)[:, 0]
 
     def _link(self, state: FieldState, through_frame: float) -> list[Message]:
         messages: list[Message] = []

@@ -22,9 +22,6 @@ from cellvigil.model import BirthCrf, Filter, Model, StateCrf, Weights
 log = logging.getLogger(__name__)
 Crf = TypeVar("Crf", BirthCrf, StateCrf)
 _HIDDEN_STATES = 5
-# The state CRF meets its deaths in simulation. On real cells that it has not seen, the network's logit for death
-# runs high by about this much (measured on the model-labelled cells of the recipe's third stage, before that stage).
-_REAL_DEAD_LOGIT = 1.0
 _BASIC_THRESHOLD, _PATCH_THRESHOLD = -6.0, -4.0  # log odds; low, since no later stage can recover a birth
 
 
@@ -85,7 +82,7 @@ def _fit_states(viewings: Sequence[Viewing]) -> StateCrf:
         return sum(loss for loss, _ in parts), _unravel(np.sum([_ravel(slope) for _, slope in parts], axis=0), crf)
 
     crf = _minimise(objective, StateCrf(np.zeros((3, states.FEATURES)), np.zeros(3), np.zeros((2, 3, 3))), variance=1)
-    crf.emission[:, 0] -= _REAL_DEAD_LOGIT * crf.emission[:, -1]
+    crf.emission[:, 0] -= states.REAL_DEAD_LOGIT * crf.emission[:, -1]  # its deaths were simulated ones
     return crf
 
 

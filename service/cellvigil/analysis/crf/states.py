@@ -1,6 +1,7 @@
 """The CRF along a track: spread, rounded or dead in each frame. Nothing follows death but death."""
 
 import numpy as np
+from scipy.special import expit
 
 from cellvigil.analysis.crf.chain import IMPOSSIBLE, forward_backward
 from cellvigil.analysis.detection.cells import Cells
@@ -11,6 +12,9 @@ from cellvigil.model import StateCrf
 SPREAD, ROUNDED, DEAD = range(3)
 UNSEEN = -1  # the state before a track's first frame
 FEATURES = 3
+# On real cells that it has not seen, the network's logit for death runs high by about this much (measured on the
+# model-labelled cells of the recipe's third stage, before that stage).
+REAL_DEAD_LOGIT = 1.0
 _REFERENCE_S = 600.0
 _CHANGES = 1 - np.eye(3)
 
@@ -19,6 +23,12 @@ def state_features(cells: Cells) -> Floats:
     """(n, FEATURES). The logits are capped, so that no single frame can decide a death."""
     logits = np.clip(np.column_stack([cells.traits[:, Trait.ROUNDED], cells.deadness]), -4, 4)
     return np.column_stack([np.ones(len(cells), np.float32), logits])
+
+
+def states_at_a_glance(cells: Cells, by_looks: bool) -> Floats:
+    """P(state) (n, 3) from one frame, for provisional results. Unless `by_looks`, no cell is dead."""
+    dead, rounded = expit(cells.deadness - REAL_DEAD_LOGIT) * by_looks, expit(cells.traits[:, Trait.ROUNDED])
+    return np.column_stack([(1 - dead) * (1 - rounded), (1 - dead) * rounded, dead])
 
 
 def state_probabilities(
