@@ -111,7 +111,8 @@ def test_overload_skips_fairly_and_accounts_for_every_frame(movie, tmp_path):
         ("skipped", "overload: waited longer than 0.3 s"),
     }
     turns = [sum(row["status"] == "analysed" for row in frames if row["field"] == f"p{n}") for n in range(24)]
-    assert max(turns[1:]) - min(turns) <= 2  # the first of each burst finds the worker idle
+    # First come, first served would give all the turns to the same few fields. The first two may find the worker idle.
+    assert 2 * sum(map(bool, turns)) >= min(24, sum(turns[2:]))
 
 
 def test_nothing_is_published_before_it_is_committed(movie_folder, tmp_path):

@@ -15,6 +15,7 @@ from cellvigil.arrays import Floats, Ints
 from cellvigil.model import StateCrf
 
 _BEYOND_DOUBT = 0.99  # a death this likely is reported as soon as its track is final, without the full death lag
+_SURELY_ALIVE = 0.1  # P(dead)
 _STAIN_LOOKS_BACK, _STAIN_MARGIN_PX = 3, 1.0
 
 
@@ -119,7 +120,8 @@ class Fates(Struct):
             track, onset = int(ids[chain]), int((dead[chain] > 0.5).argmax())
             rows = self.pending[onset]
             self.dead_from[track] = rows.view.stamp.frame
-            if track in self.last_state or present[chain, :onset].any():  # else it was a corpse from the start
+            # Only what was surely alive can die. The rest was a corpse, or dirt, from the start.
+            if track in self.last_state or dead[chain, present[chain].argmax()] < _SURELY_ALIVE:
                 deaths.append(
                     Passing(rows.view, rows.centres[rows.tracks == track][0], track, float(dead[chain].max()))
                 )
