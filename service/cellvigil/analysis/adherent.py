@@ -86,8 +86,7 @@ class Adherent:
     def step(self, state: FieldState, exposure: Exposure, lap: Callable[[str], None] = lambda _: None) -> list[Message]:
         """Analyse a field's next frame. `lap` is called with the name of each stage as it ends."""
         stamp, timing = exposure.stamp, state.timing
-        is_stain_only = exposure.image is None
-        if reason := state.quality.check_pixels(exposure.planes[0], may_be_blank=is_stain_only):
+        if reason := state.quality.check_pixels(exposure.planes[0], may_be_blank=exposure.image is None):
             return [FrameReport(**stamp.header(), status="rejected", reason=reason)]
         if exposure.image is None:
             state.newest_frame = stamp.frame

@@ -33,9 +33,8 @@ def preview(path: Path, settings: Settings) -> None:
     out, found = settings.folder(), 0
     if (out / FILE).exists():
         raise CellvigilError(f"{out} holds a run, whose cells.csv a preview would replace. Choose another --out.")
-    settings = structs.replace(
-        settings, outlines=True, death_stain=None, interval=Duration(600)
-    )  # stills have no use for an interval
+    # Stills have no use for an interval.
+    settings = structs.replace(settings, outlines=True, death_stain=None, interval=Duration(600))
     with open_recording(path, is_movie=False) as recording, Narrator(len(recording)).shown() as narrator:
         calibrate(next(iter(recording)), settings)
         analysis = prepare(method_of(settings))

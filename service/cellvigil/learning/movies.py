@@ -13,6 +13,7 @@ import numpy as np
 from natsort import natsorted
 
 from cellvigil.analysis.detection.heads import FRAMES_IN
+from cellvigil.analysis.detection.regions import measure_regions
 from cellvigil.analysis.imaging.flatfield import MODEL_PIXEL_UM, flatten, resample
 from cellvigil.arrays import Bools, Floats, Image, Ints
 from cellvigil.simulation.culture import Phase
@@ -183,23 +184,12 @@ def _read_frame(image: Path, mask: Path, dots: Floats, pixel_size_um: float, bor
     balls = cv2.erode(((contrast > 0.5) & ~near_cells).astype(np.uint8), np.ones((4, 4), np.uint8))
     labelled = near_cells | inside & (cv2.dilate(balls, np.ones((15, 15), np.uint8)) == 0)
     # A long cell is neither rounded nor dead. Of the others, the labels do not say.
-    long = np.where((region > 0) & (_elongations(regions)[region] > 1.8), 0, UNKNOWN)
+    _, elongations = measure_regions(regions, int(regions.max()))
+    long = np.where((region > 0) & (elongations[region.astype(int) - 1] > 1.8), 0, UNKNOWN)
     centres = (dots[:, 1:] + 0.5) * scale - 0.5
     radii = np.sqrt(area / np.pi) * scale
     tracks = dots[:, 0].astype(int)
     return LabelledFrame(contrast.astype(np.float16), foreground, labelled, tracks, centres, radii, long, long.copy())
-
-
-def _elongations(regions: Ints) -> Floats:
-    """Long over short axis of each numbered region."""
-    y, x = np.nonzero(regions)
-    region = regions[y, x]
-    count = np.maximum(np.bincount(region), 1)
-    mx, my, xx, yy, xy = (np.bincount(region, term) / count for term in (x, y, x * x, y * y, x * y))
-    xx, yy, xy = xx - mx * mx, yy - my * my, xy - mx * my
-    mean, half_difference = (xx + yy) / 2 + 0.1, np.hypot((xx - yy) / 2, xy)
-    elongation: Floats = np.sqrt((mean + half_difference) / (mean - half_difference))
-    return elongation
 
 
 def _label_rounding(movie: LabelledMovie) -> None:
