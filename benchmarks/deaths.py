@@ -24,7 +24,7 @@ from cellvigil.runtime.daemon import method_of
 from cellvigil.settings import Settings
 from cellvigil.simulation.culture import HOUR, Phase
 from cellvigil.simulation.scenes import plain_scene, random_scene, with_every_fate
-from cellvigil.sources.files import open_recording
+from cellvigil.sources.recording import read_frames
 
 MOVIES = {  # µm per pixel, minutes between frames
     "hela-die-off/frames": (0.68, 120),
@@ -44,8 +44,7 @@ class Bench:
         self.data, self.analysis = data, prepare(method_of(Settings(model=model)))
 
     def read(self, movie: str) -> list[np.ndarray]:
-        with open_recording(self.data / movie) as recording:
-            return [frame.channels["0"] for frame in recording]
+        return [frame.channels["0"] for frame in read_frames(self.data / movie)]
 
     def run(
         self, images: Iterable[np.ndarray], pixel_um: float, minutes: float, is_stain: bool = False

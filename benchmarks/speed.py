@@ -29,7 +29,7 @@ import cellvigil
 from cellvigil.messages import decode
 from cellvigil.simulation.microscope import virtual_microscope
 from cellvigil.simulation.scenes import plain_scene
-from cellvigil.sources.files import open_recording
+from cellvigil.sources.recording import read_frames
 
 CELLVIGIL = [sys.executable, "-m", "cellvigil"]
 
@@ -114,8 +114,7 @@ def main() -> None:
         if frames is None:
             width, height, cells, count = options.simulate
             frames, pixel_size = scratch / "simulated", simulate(scratch / "simulated", (height, width), cells, count)
-        with open_recording(frames) as recording:
-            movie = np.array([frame.channels["0"] for frame in recording])
+        movie = np.array([frame.channels["0"] for frame in read_frames(frames)])
         print(f"{frames.name}: {len(movie)} frames of {movie.shape[2]} x {movie.shape[1]} px\n")
         calibration = ["--pixel-size", pixel_size, "--interval", options.interval]
         analyze = [*CELLVIGIL, "analyze", "--workers", 1, *calibration, "--out"]

@@ -1,4 +1,7 @@
+import json
 import os
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +16,7 @@ from cellvigil.runtime.daemon import method_of
 from cellvigil.settings import Settings
 from cellvigil.simulation.culture import HOUR
 from cellvigil.simulation.scenes import plain_scene
-from helpers import INTERVAL, PIXEL_UM
+from helpers import INTERVAL, PIXEL_UM, SECRET
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -66,3 +69,33 @@ def real_data():
     if "CELLVIGIL_DATA" not in os.environ:
         pytest.skip("CELLVIGIL_DATA does not name the folder of real movies")
     return Path(os.environ["CELLVIGIL_DATA"])
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture
+def webhook():
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            (server.received if server.is_up else server.refused).append(body)
+            self.send_response(200 if server.is_up else 503)
+            self.end_headers()
+
+        def do_GET(self):
+            server.fetched += 1
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.received, server.refused, server.is_up, server.fetched = [], [], True, 0
+        server.url = f"json://lab:{SECRET}@127.0.0.1:{server.server_port}/{SECRET}"
+        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+        yield server
+        server.shutdown()

@@ -3,18 +3,23 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+import urllib.request
+from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 import useq
 
 from cellvigil.analysis.detection.cells import Cells
-from cellvigil.frames import Exposure, Stamp
+from cellvigil.frames import Exposure, Frame, Stamp
+from cellvigil.messages import decode
+from cellvigil.runtime.journal import Journal
 from cellvigil.simulation.microscope import virtual_microscope
+from cellvigil.sources.parcels import Parcel
 
 PIXEL_UM, INTERVAL = 1.3, "10min"
 CALIBRATION = ("--pixel-size", PIXEL_UM, "--interval", INTERVAL)
 TABLES = ("frames", "cells", "tracks", "events", "alerts")
+SECRET = "hunter2-token"
 PATIENCE_S = 180  # only so that a broken test ends; a first start has to compile
 
 
@@ -26,6 +31,20 @@ def table(folder, name):
 def tables(folder):
     """All five, without the labels, which name the source."""
     return {name: [{k: v for k, v in row.items() if k != "label"} for row in table(folder, name)] for name in TABLES}
+
+
+def journalled(folder):
+    with closing(Journal(folder)) as journal:
+        return [decode(body) for body in journal.page(0, (), 10**6, 10**9)[0]]
+
+
+def fetch(url, **request):
+    with urllib.request.urlopen(urllib.request.Request(url, **request)) as page:
+        return page.read()
+
+
+def parcel(image, frame, field="p0"):
+    return Parcel("run", Frame(Stamp(field, field, frame), {"0": image}, ("0",), PIXEL_UM, 600.0))
 
 
 def free_addresses(*names):

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
@@ -13,6 +13,9 @@ from cellvigil.arrays import Image
 T = TypeVar("T")
 SafeName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")]  # fit for a topic and for a path
 Affine = tuple[float, float, float, float, float, float]  # x' = a x + b y + c, y' = d x + e y + f
+_Seconds = Annotated[float, Meta(ge=-1e15, le=1e15)]  # so neither infinite nor NaN, which JSON lacks
+Missing = tuple[Literal["rejected", "skipped"], str]  # why a frame has no pixels
+MOST_FIELDS = 10_000  # of a run
 
 
 class Stamp(Struct, frozen=True):
@@ -21,8 +24,8 @@ class Stamp(Struct, frozen=True):
     field: SafeName
     label: str
     frame: Annotated[int, Meta(ge=0, lt=2**31)]
-    time_s: float | None = None  # since the start of the run; None if only the interval can tell
-    acquired_at: float | None = None  # Unix time
+    time_s: _Seconds | None = None  # since the start of the run; None if only the interval can tell
+    acquired_at: _Seconds | None = None  # Unix time
     index: dict[str, int] = {}  # useq's axes t, p and g
     to_stage: Affine | None = None  # from pixels to the stage's µm
 
@@ -39,7 +42,7 @@ class Frame(Struct, frozen=True):
     channel_names: tuple[str, ...]  # of the whole run: a channel may be left out at some times
     pixel_size_um: float | None = None
     interval_s: float | None = None
-    missing: tuple[Literal["rejected", "skipped"], str] | None = None  # why there are no pixels
+    missing: Missing | None = None
 
     @property
     def nbytes(self) -> int:
@@ -67,6 +70,15 @@ def field_id(position: int, tile: int | None = None) -> str:
 
 def new_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+
+
+def stage_affine(camera: Sequence[Any], x: float | None, y: float | None, shape: Sequence[int]) -> Affine | None:
+    """Micro-Manager's `camera` affine turns pixels from the image's centre into µm from the stage's position."""
+    a, b, _, d, e, _ = map(float, camera)
+    if x is None or y is None or not any((a, b, d, e)):
+        return None
+    middle_y, middle_x = ((side - 1) / 2 for side in shape[:2])
+    return a, b, x - a * middle_x - b * middle_y, d, e, y - d * middle_x - e * middle_y
 
 
 def to_grey(plane: Image) -> Image:

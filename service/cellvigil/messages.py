@@ -26,7 +26,7 @@ class AboutFrame(Envelope, frozen=True, kw_only=True):
     label: str
     frame: int
     time_s: float
-    acquired_at: float | None  # Unix time; None for files
+    acquired_at: float | None  # Unix time; None for files that do not tell it
     index: dict[str, int]
 
 
@@ -39,6 +39,8 @@ class FrameReport(AboutFrame, frozen=True, kw_only=True, tag="frame"):
     dead: int | None = None
     rounded: int | None = None
     confluence: float | None = None  # the share of the image that cells cover
+    brightness: float | None = None  # the median pixel value; also of a frame that its looks got rejected
+    focus: float | None = None  # sharpness, as a share of the field's best of late
     decided_through: int | None = None  # the newest frame for which events can have been decided
 
     @property
@@ -120,6 +122,7 @@ class Alert(Envelope, frozen=True, kw_only=True, tag="alert"):
     expected: float | None = None
     plate_wide: bool = False  # most fields show signs of the same
     picture: str | None = None  # a file, relative to the run's folder
+    past: bool = False  # raised by a backlog of images, not as they were taken
 
     @property
     def topic(self) -> str:

@@ -7,6 +7,7 @@ import zmq
 from msgspec import Meta, Struct
 
 from cellvigil.errors import CellvigilError
+from cellvigil.keys import Keys
 
 LONGEST_WAIT_S, LONGEST_MARK = 30.0, 500
 
@@ -45,18 +46,24 @@ class Summary(Struct, frozen=True):
     waiting: int  # frames
     last_frame_age_s: float | None
     runs: list[RunSummary]
+    free_bytes: int | None = None  # on the disk of the results
 
 
 class Channel:
     """A request socket that survives a silent daemon: after a time-out it can simply ask again."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, keys: Keys | None) -> None:
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.REQ)
         for option, value in ((zmq.REQ_RELAXED, 1), (zmq.REQ_CORRELATE, 1), (zmq.LINGER, 0), (zmq.IMMEDIATE, 1)):
             self._socket.setsockopt(option, value)
         self._socket.setsockopt(zmq.SNDHWM, 2)  # or a frozen daemon would collect a copy of each retry
         try:
+            if keys:
+                keys.arm_client(self._socket)
             self._socket.connect(address)
+        except CellvigilError:
+            self._socket.close()
+            raise
         except zmq.ZMQError as error:
             self._socket.close()
             raise CellvigilError(f"Cannot use the address {address!r}. Write it as tcp://HOST:PORT.") from error

@@ -57,6 +57,16 @@ class Settings(Struct, frozen=True, kw_only=True):
         Duration | None, _about("TIME", "between frames, such as 10min (default: from the metadata)")
     ] = None
     channel: Annotated[str | None, _about("NAME", "the channel to analyse (default: the transmitted-light one)")] = None
+    pattern: Annotated[
+        Annotated[str, Meta(min_length=1, max_length=500)] | None,
+        _about("NAMES", "what file names mean, such as {position}_{channel}_t{time}.tif"),
+    ] = None
+    finish_after: Annotated[
+        Duration | None,
+        _about(
+            "TIME", "without images, until a run is finished and cannot be continued (default: as Studio's files say)"
+        ),
+    ] = None
     division_lag: Annotated[Duration, _about("TIME", "until links and divisions are final (default: 60min)")] = (
         Duration(3600)
     )
@@ -78,6 +88,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     notify: Annotated[
         list[str], _about("URL", "an Apprise address to send alerts to; may be repeated (default: $CELLVIGIL_NOTIFY)")
     ] = []
+    heartbeat: Annotated[
+        Annotated[str, Meta(pattern=r"\Ahttps?://\S+\Z")] | None,
+        _about("URL", "fetched every minute while all is well (default: $CELLVIGIL_HEARTBEAT)"),
+    ] = None
     outlines: Annotated[bool, _about("", "add the cells' outlines to the provisional tracks")] = False
     instrument: Annotated[str, _about("NAME", "this microscope's name in messages (default: microscope)")] = (
         "microscope"
@@ -94,6 +108,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     replay: Annotated[str | None, _about("ADDRESS", f"the replay socket, as in {PORTS['replay']}")] = None
     intake: Annotated[str | None, _about("ADDRESS", f"where attach() sends frames, as in {PORTS['intake']}")] = None
     http: Annotated[str | None, _about("HOST:PORT", f"/metrics and /healthz, as in {PORTS['http']}")] = None
+    keys: Annotated[
+        Path | None, _about("DIR", "from `cellvigil keys`; needed off loopback (default: $CELLVIGIL_KEYS)")
+    ] = None
 
     def with_ports(self, *names: str) -> "Settings":
         """These settings with the named sockets open, on their usual ports unless others are given."""
@@ -101,6 +118,10 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def notify_urls(self) -> list[str]:
         return self.notify or os.environ.get("CELLVIGIL_NOTIFY", "").split()
+
+    def heartbeat_url(self) -> str | None:
+        url: str | None = self.heartbeat or _convert("heartbeat", os.environ.get("CELLVIGIL_HEARTBEAT") or None, "")
+        return url
 
     def folder(self) -> Path:
         if self.out is None:
@@ -157,7 +178,7 @@ def _convert(name: str, value: object, where: str) -> Any:
     except msgspec.ValidationError as error:
         meta = SETTING_TYPES[name].__metadata__[-1]
         usage = f"{option_name(name)} {meta.title}: {meta.description}"
-        shown = "That" if name == "notify" else repr(value)  # addresses hold secrets
+        shown = "That" if name in ("notify", "heartbeat") else repr(value)  # addresses hold secrets
         raise CellvigilError(f"{shown} will not do for {name}{where} ({error}). Use {usage}.") from error
 
 

@@ -2,10 +2,7 @@
 
 import email
 import email.policy
-import json
 import os
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from aiosmtpd.controller import Controller
@@ -15,37 +12,11 @@ from cellvigil import Alert
 from cellvigil.alerts.digest import GATHER_S, QUIET_S, Digest, compose
 from cellvigil.runtime.daemon import Daemon
 from cellvigil.settings import make_settings
-from helpers import eventually, free_addresses, run_cli
+from helpers import SECRET, eventually, free_addresses, run_cli
 
-SECRET = "hunter2-token"
 ALERT = Alert(
     rule="death_surge", scope="p0", state="firing", frame=1, time_s=0, message="Cells are dying in <b>B2</b>."
 )
-
-
-@pytest.fixture(autouse=True)
-def _no_proxy(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-
-@pytest.fixture
-def webhook():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            (server.received if server.is_up else server.refused).append(body)
-            self.send_response(200 if server.is_up else 503)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.received, server.refused, server.is_up = [], [], True
-        server.url = f"json://lab:{SECRET}@127.0.0.1:{server.server_port}/{SECRET}"
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        yield server
-        server.shutdown()
 
 
 @pytest.fixture

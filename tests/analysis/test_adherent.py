@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
+from cellvigil.alerts.imaging import Imaging
 from cellvigil.analysis.imaging.flatfield import MODEL_PIXEL_UM
 from cellvigil.codec import pack
 from cellvigil.messages import Candidate, Death, FrameReport, Mitosis, Tracks
@@ -114,7 +115,7 @@ def test_saving_the_state_between_frames_changes_nothing(analysis, movie, messag
 
 
 def test_corpses_that_were_there_from_the_start_are_no_deaths(analysis, movie):
-    messages = analyse(analysis, [movie[-1]] * 8)
+    messages = analyse(analysis, [movie[-1] + frame for frame in range(8)])
     assert final_tracks(messages)[0].state.count("dead") >= 3
     assert not of(Death, messages)
 
@@ -146,12 +147,66 @@ def lasting_tracks(messages):
         (lambda image: image // 20, "dark"),
         (lambda image: image[5:], "damaged"),
         (lambda image: cv2.GaussianBlur(image, (0, 0), 5), "blurred"),
+        (lambda image: np.minimum(image * (4200 / np.median(image)), 4095).astype(np.uint16), "saturated"),
+        (lambda image: image[::-1].copy(), "wrong place"),
     ],
 )
 def test_tracks_bridge_a_rejected_frame(analysis, movie, spoil, reason):
     messages = analyse(analysis, [*movie[:5], spoil(movie[5]), *movie[6:10]])
     assert [(r.frame, r.reason.partition(":")[0]) for r in of(FrameReport, messages) if r.reason] == [(5, reason)]
     assert lasting_tracks(messages) >= lasting_tracks(analyse(analysis, movie[:10])) - 1
+
+
+def test_a_repeated_frame_is_rejected_however_often(analysis, movie):
+    reasons = [r.reason.partition(":")[0] for r in of(FrameReport, analyse(analysis, movie[[0, 1, 1, 1, 1, 1, 1, 2]]))]
+    assert reasons == ["", "", *["repeated"] * 5, ""]
+
+
+@pytest.mark.parametrize(
+    ("change", "keeps_tracks"),
+    [
+        (lambda image: image // 8, True),
+        (lambda image: cv2.GaussianBlur(image, (0, 0), 3.5), True),
+        (lambda image: image[::-1].copy(), False),
+    ],
+    ids=["a new lamp setting", "a new focus", "a moved plate"],
+)
+def test_a_lasting_change_is_the_new_normal_and_kills_no_cell(analysis, movie, messages, change, keeps_tracks):
+    changed = analyse(analysis, [*movie[:20], *map(change, movie[20:])])
+    assert [r.frame for r in of(FrameReport, changed) if r.reason] == [20, 21, 22]
+    before, after = (set(m.track) for m in final_tracks(changed)[19:21])
+    assert len(before & after) > 0.6 * len(before) if keeps_tracks else not before & after
+    assert len(of(Death, changed)) <= len(of(Death, messages)) + 1
+
+
+def test_a_dead_lamp_is_never_the_new_normal(analysis, movie):
+    noise = np.random.default_rng(0).poisson(100, (8, *movie.shape[1:])).astype(np.uint16)
+    statuses = [r.status for r in of(FrameReport, analyse(analysis, [*movie[:3], *noise, movie[4]]))]
+    assert statuses == ["analysed"] * 3 + ["rejected"] * 8 + ["analysed"]
+
+
+def test_a_focus_that_drifts_away_raises_one_alert_until_it_is_back(analysis, movie):
+    blurs = [*np.linspace(0.1, 6, 20), 0.1, 0.1]
+    images = [cv2.GaussianBlur(image, (0, 0), blur) for image, blur in zip(movie, blurs, strict=False)]
+    rules = Imaging()
+    alerts = [alert for report in of(FrameReport, analyse(analysis, images)) for alert in rules.add(report, 1)]
+    assert [(alert.rule, alert.state) for alert in alerts] == [("focus_lost", "firing"), ("focus_lost", "resolved")]
+
+
+def test_frame_numbers_need_not_start_at_zero_or_be_consecutive(analysis, movie):
+    state = analysis.start(600.0)
+    steps = [analysis.step(state, exposure(movie[t], 100 + t)) for t in (0, 1, 2, 5, 6, 7)] + [analysis.flush(state)]
+    messages = [message for step in steps for message in step]
+    assert [m.frame for m in final_tracks(messages)] == [100, 101, 102, 105, 106, 107]
+    assert lasting_tracks(messages) > 0.8 * len(final_tracks(messages)[0].track)
+
+
+def test_track_ids_go_past_65535(analysis, movie):
+    state = analysis.start(600.0)
+    state.lineage.last_id = 65_530
+    analysis.step(state, exposure(movie[0], 0))
+    (cells,) = final_tracks(step(analysis, pack(state), None).messages)
+    assert cells.track == list(range(65_531, 65_531 + len(cells.x)))
 
 
 def test_tracks_survive_a_stage_jump_and_positions_stay_as_acquired(analysis, movie):

@@ -19,13 +19,13 @@ def test_flat_field_removes_shading_and_gain(movie):
 @given(st.integers(-40, 40), st.integers(-40, 40))
 def test_drift_is_found_between_frames_whose_cells_have_moved(movie, x, y):
     before, after = (quantise(flatten(image.astype(np.float32))) for image in movie[:2])
-    drift = measure_drift(before[40:240, 40:280], after[40 - y : 240 - y, 40 - x : 280 - x])
+    drift = measure_drift(before[40:240, 40:280], after[40 - y : 240 - y, 40 - x : 280 - x]).shift
     assert np.abs(drift - [x, y]).max() <= 1
 
 
 def test_noise_has_no_drift():
     before, after = np.random.default_rng(0).integers(120, 136, (2, 200, 200), dtype=np.uint8)
-    assert not measure_drift(before, after).any()
+    assert not measure_drift(before, after).shift.any()
 
 
 def test_touching_cells_are_parted_midway_and_a_plateau_is_one_peak():

@@ -36,6 +36,12 @@ def test_the_stain_alone_gives_each_onset_once_across_a_stage_jump(stained):
     np.testing.assert_allclose([(d.frame, d.x, d.y) for d in deaths], [*nuclei[3:6], (29, 130, 30)], atol=1.5)
 
 
+def test_corpses_that_a_move_of_the_stage_brings_into_view_are_no_deaths(stained):
+    nuclei = [(0, 100, 40), (0, 200, 150), (0, 150, 90), (0, 120, 200), (0, 345, 120), (6, 340, 60)]
+    stains = [stain_image((240, 320), [(t, x - 50 * (f >= 3), y) for t, x, y in nuclei], f) for f in range(9)]
+    assert [death.frame for death in run(stained, [None] * 9, stains)[0]] == [6]
+
+
 @pytest.mark.parametrize("every", [1, 6])
 def test_the_stain_decides_death_and_is_tied_to_tracks(stained, culture, every):
     images, truth = culture

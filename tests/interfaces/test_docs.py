@@ -4,10 +4,10 @@ import json
 import re
 from pathlib import Path
 
-from cellvigil.alerts.watch import RULES
 from cellvigil.messages import json_schema
 from cellvigil.results.tables import COLUMNS
 from cellvigil.runtime.acquisition import load_sequence
+from cellvigil.runtime.run import RULES
 from cellvigil.settings import SETTING_TYPES, make_settings, option_name
 from cellvigil.sources.platemap import read_plate_map
 

@@ -8,8 +8,6 @@ import pytest
 import tifffile
 
 import cellvigil
-from cellvigil.frames import Frame, Stamp
-from cellvigil.messages import decode
 from cellvigil.runtime.daemon import Daemon
 from cellvigil.runtime.journal import Journal
 from cellvigil.settings import make_settings
@@ -21,7 +19,9 @@ from helpers import (
     command,
     eventually,
     free_addresses,
+    journalled,
     options,
+    parcel,
     run_cli,
     running,
     table,
@@ -29,17 +29,8 @@ from helpers import (
 )
 
 
-def parcel(image, frame, field="p0"):
-    return Parcel("run", Frame(Stamp(field, field, frame), {"0": image}, ("0",), PIXEL_UM, 600.0))
-
-
 def analyze(path, out, **more):
     return cellvigil.analyze(path, out, **{"pixel_size": PIXEL_UM, "interval": INTERVAL} | more)
-
-
-def journalled(folder):
-    with closing(Journal(folder)) as journal:
-        return [decode(body) for body in journal.page(0, (), 10**6, 10**9)[0]]
 
 
 def test_each_of_several_fields_on_two_workers_gets_the_results_that_it_gets_alone(movie_folder, reference, tmp_path):
@@ -110,6 +101,7 @@ def test_overload_skips_fairly_and_accounts_for_every_frame(movie, tmp_path):
         ("analysed", ""),
         ("skipped", "overload: waited longer than 0.3 s"),
     }
+    assert ("overload", "run", "firing") in [(r["rule"], r["scope"], r["state"]) for r in table(tmp_path, "alerts")]
     turns = [sum(row["status"] == "analysed" for row in frames if row["field"] == f"p{n}") for n in range(24)]
     # First come, first served would give all the turns to the same few fields. The first two may find the worker idle.
     assert 2 * sum(map(bool, turns)) >= min(24, sum(turns[2:]))

@@ -2,7 +2,6 @@
 
 import json
 import sys
-import urllib.request
 from types import SimpleNamespace
 
 import jsonschema
@@ -17,6 +16,7 @@ from helpers import (
     INTERVAL,
     PATIENCE_S,
     eventually,
+    fetch,
     free_addresses,
     replay_core,
     run_cli,
@@ -118,16 +118,13 @@ def test_listen_and_status(served):
 
 
 def test_metrics_and_health(served, reference):
-    fetch = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
-    with fetch(f"http://{served.http}/metrics") as page:
-        families = text_string_to_metric_families(page.read().decode())
+    families = text_string_to_metric_families(fetch(f"http://{served.http}/metrics").decode())
     samples = {(s.name.removeprefix("cellvigil_"), *s.labels.values()): s.value for f in families for s in f.samples}
     assert samples["frames_total", "analysed"] == samples["stage_seconds_count", "detection"] == 36
     assert samples["events_total", "mitosis"] + samples["events_total", "death"] == len(table(reference, "events"))
     assert samples[("queue_depth",)] == 0 < samples[("last_frame_age_seconds",)]
     assert samples["live_cells", "p0"] > 30
-    with fetch(f"http://{served.http}/healthz") as page:
-        assert json.load(page)["instrument"] == "Ti2"
+    assert json.loads(fetch(f"http://{served.http}/healthz"))["instrument"] == "Ti2"
 
 
 @pytest.mark.parametrize("request_text", [b"", b"\xff", b"[]", b'{"after": -1}', b'{"run": "\xff"}', b'{"cursor": 3}'])

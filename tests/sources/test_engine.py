@@ -118,3 +118,11 @@ def test_queued_events_of_several_channels_make_one_frame_for_each_round(core):
     frames, taken, _ = acquire(core, iter(events))
     assert [(frame.stamp.frame, list(frame.channels)) for frame in frames] == [(t, ["DAPI", "FITC"]) for t in range(3)]
     assert taken == [3, 4, 6]
+
+
+def test_a_failed_stage_move_is_not_analysed_under_the_next_fields_name(movie, monkeypatch):
+    core = virtual_microscope(lambda _: movie[0], movie.shape[1:], movie.dtype, 1.3)
+    move = core.setXYPosition
+    monkeypatch.setattr(core, "setXYPosition", lambda x, y: 1 / 0 if x == 900 else move(x, y))
+    frames, _, _ = acquire(core, useq.MDASequence(stage_positions=[(0, 0), (900, 0), (0, 500), (0, 500)]))
+    assert [frame.missing and frame.missing[1][:11] for frame in frames] == [None, "wrong place", None, None]

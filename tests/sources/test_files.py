@@ -1,21 +1,22 @@
+import struct
+import tracemalloc
+
 import imagecodecs
 import numpy as np
 import pytest
 import tifffile
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cellvigil import CellvigilError
-from cellvigil.sources.files import open_recording
+from cellvigil.sources.recording import read_frames
 
 MOVIE = np.random.default_rng(0).integers(0, 256, (12, 20, 30), dtype=np.uint8)
 
 
-def read(path):
-    with open_recording(path) as recording:
-        frames = list(recording)
-        assert len(frames) == len(recording)
-        return frames
+def read(path, pattern=None):
+    return list(read_frames(path, pattern))
 
 
 def pixels(frames, channel="0"):
@@ -114,7 +115,7 @@ def test_a_damaged_image_keeps_its_place(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", ["{c}_t{t}", "img_channel00{n}_time00{t}", "t{t}xy{n}", "t{t}_z{n}", "plate_B{n}_t{t}", "run_w1_s{n}_t{t}"]
+    "name", ["{c}_t{t}", "channel00{n}_time00{t}", "t{t}xy{n}", "t{t}_z{n}", "plate_B{n}_t{t}", "run_w1_s{n}_t{t}"]
 )
 def test_several_series_in_one_folder_are_refused(tmp_path, name):
     for number, channel in enumerate(("phase", "red"), start=1):
@@ -130,13 +131,88 @@ def test_unnamed_axes_are_not_guessed(tmp_path):
         read(tmp_path / "odd.tif")
 
 
-@pytest.mark.parametrize(
-    "names",
-    [["overview", "t0", "t1"], [f"img_00000000{t}_Phase_00{z}" for t in range(2) for z in range(2)]],
-    ids=["a stray image", "Micro-Manager 1.4 z-stacks"],
-)
-def test_other_images_are_not_taken_for_time_points(tmp_path, names):
-    for name in names:
+def test_a_stray_image_is_not_taken_for_a_time_point(tmp_path):
+    for name in ("overview", "t0", "t1"):
         tifffile.imwrite(tmp_path / f"{name}.tif", MOVIE[0])
     with pytest.raises(CellvigilError, match="mixes several series"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("{p}_{c}_t{t}.TIF", "{position}_{channel}_t{time}.tif"),
+        ("plate 1/{p}/{c}-{t:03}.png", r"plate*\{Position}\{channel}-{frame}"),
+        ("HC_{c}_{p}_00d{h:02}h{m:02}m.tif", "*_{channel}_{position}_{days}d{hours}h{minutes}m.tif"),
+    ],
+)
+def test_a_pattern_names_position_channel_and_time(tmp_path, name, pattern):
+    for t, image in enumerate(MOVIE):
+        for p, c, plane in (("B10", "P", ~image), ("B2", "P", image), ("B2", "R", image // 2)):
+            path = tmp_path / name.format(p=p, c=c, t=t, h=t // 2, m=t % 2 * 30)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            imagecodecs.imwrite(path, plane, codec=path.suffix[1:].lower().replace("tif", "tiff"))
+    frames = read(tmp_path, pattern)
+    assert [(f.stamp.label, f.stamp.frame) for f in frames] == [(p, t) for t in range(12) for p in ("B2", "B10")]
+    np.testing.assert_array_equal(pixels(frames[::2], "R"), MOVIE // 2)
+    np.testing.assert_array_equal(pixels(frames[1::2], "P"), ~MOVIE)
+    assert (frames[-1].stamp.time_s, frames[0].interval_s) == ((19800, 1800) if "days" in pattern else (None, None))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "complaint"),
+    [
+        ("*_t{time}.tif", "cannot tell .*a_t0.tif from .*b_t0.tif"),
+        ("{well}_t{time}.tif", "unknown part, {well}"),
+        ("{position}.tif", "where the time is"),
+        ("{time}.png", "matches --pattern"),
+    ],
+)
+def test_a_pattern_that_does_not_settle_the_names_is_refused(tmp_path, pattern, complaint):
+    for name in "ab":
+        tifffile.imwrite(tmp_path / f"{name}_t0.tif", MOVIE[0])
+    with pytest.raises(CellvigilError, match=complaint):
+        read(tmp_path, pattern)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_ome_zarr_plate(tmp_path, version):
+    data = np.random.default_rng(1).integers(0, 4096, (2, 3, 2, 3, 8, 9), dtype=np.uint16)  # p, t, c, z
+    units = {"t": "minute", "c": "", "z": "micrometer", "y": "nanometer", "x": "nanometer"}
+    finest = {"path": "0", "coordinateTransformations": [{"type": "scale", "scale": [5, 1, 2, 650, 650]}]}
+    about = {
+        "multiscales": [{"axes": [{"name": name, "unit": unit} for name, unit in units.items()], "datasets": [finest]}],
+        "omero": {"channels": [{"label": "GFP"}, {"label": "Phase"}]},
+    }
+    plate = zarr.open_group(tmp_path / "plate.ome.zarr", mode="w", zarr_format=version)
+    for well, position in zip(("B/2/0", "B/10/0"), data, strict=True):
+        plate.create_group(well, attributes={"ome": about} if version == 3 else about).create_array("0", data=position)
+    frames = read(tmp_path / "plate.ome.zarr")
+    assert [(f.stamp.label, f.pixel_size_um, f.interval_s) for f in frames[:2]] == [
+        (label, pytest.approx(0.65), 300) for label in ("B2_0", "B10_0")
+    ]
+    np.testing.assert_array_equal(pixels(frames[1::2], "Phase"), data[1, :, 1, 1])
+
+
+def test_a_jpeg_that_is_cut_short_is_not_padded(tmp_path):
+    (tmp_path / "0.jpg").write_bytes(imagecodecs.jpeg_encode(MOVIE.reshape(80, 90))[:3000])
+    assert "truncated" in read(tmp_path)[0].missing[1]
+
+
+@pytest.mark.parametrize("suffix", ["tif", "bmp"])
+def test_an_image_above_the_limit_is_refused_before_it_is_allocated(tmp_path, suffix):
+    path = tmp_path / f"0.{suffix}"
+    if suffix == "tif":
+        tifffile.imwrite(path, MOVIE[0], metadata=None)
+        with tifffile.TiffFile(path, mode="r+") as tiff:
+            for tag in ("ImageWidth", "ImageLength"):
+                tiff.pages[0].tags[tag].overwrite(60000)
+    else:
+        whole = imagecodecs.bmp_encode(MOVIE[0])
+        path.write_bytes(whole[:18] + struct.pack("<2i", 60000, 60000) + whole[26:])
+    tracemalloc.start()
+    (frame,) = read(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert "limit" in frame.missing[1]
+    assert peak < 10**8

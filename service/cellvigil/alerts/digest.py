@@ -34,18 +34,27 @@ class Digest(Struct):
                 self.plate_wide.discard(alert.rule)
                 self.waiting.append(alert)
 
-    def due(self, now: float, is_last_chance: bool) -> list[Alert]:
+    def due(self, now: float, is_last_chance: bool, backlog_at: float = 0.0) -> list[Alert]:
+        """What a backlog raises waits until that is worked off, and goes out apart from the rest."""
+
         def is_due(alert: Alert) -> bool:
             is_quiet = now < self.last_told.get(alert.rule, -QUIET_S) + QUIET_S and not alert.plate_wide
             return now >= alert.published_at + GATHER_S and not is_quiet
 
-        rules = {alert.rule for alert in self.waiting if is_last_chance or is_due(alert)}
+        past = [alert for alert in self.waiting if alert.past]
+        rules = {alert.rule for alert in self.waiting if not alert.past and (is_last_chance or is_due(alert))}
+        is_caught_up = (
+            is_last_chance or now >= min(backlog_at + GATHER_S, past[0].published_at + QUIET_S) if past else False
+        )
+        # The past of a rule must not be told after its present.
+        if is_caught_up or any(alert.rule in rules for alert in past):
+            return past
         return [alert for alert in self.waiting if alert.rule in rules]
 
     def told(self, alerts: Sequence[Alert], now: float) -> None:
         self.waiting = [alert for alert in self.waiting if alert not in alerts]
         # An all-clear must not hold up the next alarm.
-        self.last_told |= {alert.rule: now if alert.state == "firing" else 0.0 for alert in alerts}
+        self.last_told |= {alert.rule: now if alert.state == "firing" and not alert.past else 0.0 for alert in alerts}
 
 
 def title(instrument: str, subject: str) -> str:
@@ -58,5 +67,11 @@ def compose(alerts: Sequence[Alert]) -> tuple[str, str]:
     lines = [alert.message for alert in sorted(alerts, key=lambda alert: not alert.plate_wide)]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"And {len(lines) - _MOST_LINES} more: see alerts.csv."]
-    heading = title(alerts[0].instrument, ", ".join(firing) or "all clear")
+    subject = ", ".join(firing) or "all clear"
+    if alerts[0].past:
+        states = {(alert.rule, alert.scope): alert.state for alert in alerts}
+        outcome = "Not all of it was over" if "firing" in states.values() else "It was over"
+        lines.insert(0, f"This happened earlier, and was found in a backlog of images. {outcome} at the backlog's end.")
+        subject = f"past: {subject}"
+    heading = title(alerts[0].instrument, subject)
     return heading, "\n".join([*lines, f"Run {alerts[0].run}."])

@@ -19,8 +19,9 @@ from cellvigil.analysis.events.cascade import Births, find_births
 from cellvigil.analysis.events.fates import Fates, Settled
 from cellvigil.analysis.events.stain import Onset, Stain, measure_glow
 from cellvigil.analysis.events.windows import STEPS_BEFORE, VALID, validate
+from cellvigil.analysis.imaging.drift import Drift, measure_drift
 from cellvigil.analysis.imaging.flatfield import flatten, quantise, resample
-from cellvigil.analysis.imaging.quality import Quality
+from cellvigil.analysis.imaging.quality import Quality, brightness_of
 from cellvigil.analysis.observation import Observation, Sight, View, follow_ahead, observe, take
 from cellvigil.analysis.timing import Timing
 from cellvigil.analysis.tracking.lineage import NO_TRACK, Lineage, rows_of
@@ -85,20 +86,30 @@ class Adherent:
 
     def step(self, state: FieldState, exposure: Exposure, lap: Callable[[str], None] = lambda _: None) -> list[Message]:
         """Analyse a field's next frame. `lap` is called with the name of each stage as it ends."""
-        stamp, timing = exposure.stamp, state.timing
-        if reason := state.quality.check_pixels(exposure.planes[0], may_be_blank=exposure.image is None):
-            return [FrameReport(**stamp.header(), status="rejected", reason=reason)]
+        stamp, quality, timing = exposure.stamp, state.quality, Timing.of(exposure.interval_s, *self._lags)
+        state.timing = timing  # an acquisition that continues a run may have another interval
+
+        def rejected(reason: str) -> list[Message]:
+            brightness = brightness_of(exposure.planes[0])
+            return [FrameReport(**stamp.header(), status="rejected", reason=reason, brightness=brightness)]
+
+        if reason := quality.check_pixels(exposure.planes[0], may_be_blank=exposure.image is None):
+            return rejected(reason)
         if exposure.image is None:
             state.newest_frame = stamp.frame
             return stain_only.step(state.stain, exposure)
         contrast = flatten(resample(exposure.image, exposure.pixel_size_um))
-        if reason := state.quality.check_looks(exposure.image, contrast):
-            return [FrameReport(**stamp.header(), status="rejected", reason=reason)]
         image = quantise(contrast)
         view = View.of(stamp, image, exposure.image)
+        drift = measure_drift(state.images[0], image) if state.images else Drift(np.zeros(2, np.int64), 0.0)
+        if reason := quality.check_looks(exposure.image, contrast, drift.likeness, stamp.frame - state.newest_frame):
+            return rejected(reason)
+        # A new place is put beside the old one, so that no track, and no death, runs from one to the other.
+        shift = view.size * [-2, 0] if quality.is_elsewhere else drift.shift
+        quality.is_elsewhere = False
         lap("imaging")
         before = state.recent[-1].seen if state.recent else None
-        sight = observe(self._detector, image, view, before, state.images, timing.interval_s, lap)
+        sight = observe(self._detector, image, view, before, state.images, shift, timing.interval_s, lap)
         state.images, state.newest_frame = sight.images[: FRAMES_IN - 1], stamp.frame
         messages: list[Message] = [*self._announce(state, sight)]
         lap("candidates")
@@ -169,6 +180,8 @@ class Adherent:
                 dead=dead,
                 rounded=rounded,
                 confluence=confluence,
+                brightness=state.quality.brightness,
+                focus=state.quality.focus,
                 decided_through=state.stain.decided_through(state.lineage.frame)
                 if self._has_stain
                 else state.lineage.frame,

@@ -10,7 +10,7 @@ from msgspec import Struct, structs
 from cellvigil.analysis.detection.cells import Cells
 from cellvigil.analysis.detection.heads import FRAMES_IN
 from cellvigil.analysis.detection.network import Detector
-from cellvigil.analysis.imaging.drift import align, measure_drift
+from cellvigil.analysis.imaging.drift import align
 from cellvigil.analysis.tracking.linking import Heads, link
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Floats, Image, Ints
@@ -82,17 +82,16 @@ def observe(
     view: View,
     before: Observation | None,
     earlier: Sequence[Image],
+    drift: Ints,
     interval_s: float,
     lap: Callable[[str], None] = lambda _: None,
 ) -> Sight:
-    """`image` is quantised; `earlier` is the `images` of the sight `before`. The view's origin is set here."""
+    """`image` is quantised; `earlier` is the `images` of the sight `before`, since when it has moved by `drift`."""
     images, elapsed_s = [image], np.inf
     if before is not None:
-        drift = measure_drift(earlier[0], image)
         view = structs.replace(view, origin=before.view.origin - drift)
         images += [align(old, drift, image) for old in earlier[: FRAMES_IN - 1]]
         elapsed_s = (view.stamp.frame - before.frame) * interval_s
-    lap("drift")
     shown = images if elapsed_s <= _LONGEST_MEMORY_S else images[:1]
     cells, regions = detector.find(shown + shown[-1:] * (FRAMES_IN - len(shown)))
     cells = structs.replace(cells, centres=(cells.centres + view.origin).astype(np.float32))

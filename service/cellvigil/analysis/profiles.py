@@ -16,8 +16,8 @@ def prepare(method: Method) -> Adherent:
     try:
         analysis = Adherent(method)
         state = analysis.start(600.0)
-        for frame in range(2):
-            analysis.step(state, Exposure(Stamp("trial", "", frame, 0.0), spot, MODEL_PIXEL_UM, 600.0, spot))
+        for frame, image in enumerate((spot, spot + 1)):
+            analysis.step(state, Exposure(Stamp("trial", "", frame, 0.0), image, MODEL_PIXEL_UM, 600.0, spot))
         analysis.flush(state)
     except Exception as error:  # onnxruntime's errors have no common base
         cause = str(error).partition("\n")[0]

@@ -1,6 +1,8 @@
-"""The commands that follow a microscope: demo, acquire and serve."""
+"""The commands that follow a microscope: demo, watch, acquire and serve."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from msgspec import structs
@@ -39,6 +41,20 @@ def demo(fast: bool, settings: Settings) -> None:
         sign_off(run, out)
 
 
+def watch(path: Path, settings: Settings) -> None:
+    stop = stop_signal()
+    from cellvigil.runtime.watching import Watcher, check_path
+
+    settings = structs.replace(settings.with_ports(*_OUTPUTS), intake=None)
+    check_path(path, settings)
+    with Daemon(settings, Narrator(None), meets_many=True) as daemon, _awake():
+        _greet(daemon)
+        console.print(f"Watching {path}.")
+        Watcher(daemon, path).run(stop)
+    for folder, run in daemon.outcomes():
+        sign_off(run, folder)
+
+
 def acquire(sequence: Path, mm_config: Path, settings: Settings) -> None:
     stop = stop_signal()
     from cellvigil.runtime.acquisition import check_plan, load_hardware, load_sequence, run_acquisition
@@ -51,7 +67,7 @@ def acquire(sequence: Path, mm_config: Path, settings: Settings) -> None:
         )
     plan, core = load_sequence(sequence), load_hardware(mm_config)
     check_plan(plan, core, settings)
-    with Daemon(settings, Narrator(None)) as daemon:
+    with Daemon(settings, Narrator(None)) as daemon, _awake():
         _greet(daemon)
         run_acquisition(daemon, core, plan, stop, keep=Archive(images).save)
     for run in daemon.summarise().runs:
@@ -60,16 +76,28 @@ def acquire(sequence: Path, mm_config: Path, settings: Settings) -> None:
 
 def serve(settings: Settings) -> None:
     stop, settings = stop_signal(), settings.with_ports(*_OUTPUTS, "intake")
-    with Daemon(settings, Narrator(None)) as daemon:
+    with Daemon(settings, Narrator(None)) as daemon, _awake():
         _greet(daemon)
         console.print(f"Ready for cellvigil.attach(core) on {settings.intake}.")
         while not stop.wait(0.2):
             daemon.check()
 
 
+@contextmanager
+def _awake() -> Iterator[None]:
+    from wakepy import keep
+
+    with keep.running(on_fail="pass") as mode:
+        if not mode.active:
+            console.print("This PC cannot be kept awake from here: see that it does not go to sleep.")
+        yield
+
+
 def _greet(daemon: Daemon) -> None:
     settings, told = daemon.settings, ", ".join(recipient.name for recipient in daemon.recipients)
     console.print(f"Alerts go to {told}." if told else "Nobody will be notified of alerts: see --notify.")
+    if not settings.heartbeat_url():
+        console.print("Nobody will notice if this PC dies: see --heartbeat.")
     console.print(f"Writing to {settings.out}. Publishing on {settings.publish}; replay on {settings.replay}.")
     console.print(
         f"Metrics are at http://{settings.http}/metrics. Try `cellvigil status` or `cellvigil listen event/`."

@@ -17,7 +17,8 @@ from cellvigil.settings import SETTING_TYPES, make_settings, option_name
 _IMAGES = ("out", "profile", "model", "pixel_size", "cell_diameter", "channel")
 _ANALYSIS = (*_IMAGES, "interval", "division_lag", "death_lag", "death_stain", "outlines")
 _ALERTS = ("plate_map", "false_alarms", "duration", "planned_fields", "confluence", "notify")
-_DAEMON = (*_ALERTS, "instrument", "workers", "publish", "replay", "http")
+_DAEMON = (*_ALERTS, "instrument", "workers", "publish", "replay", "http", "keys")
+_LIVE = (*_ANALYSIS, *_DAEMON, "max_latency", "heartbeat")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -54,26 +55,30 @@ def build_parser() -> argparse.ArgumentParser:
         *_DAEMON,
     )
     demo.add_argument("--fast", action="store_true", help="run to the end without waiting, and exit")
-    acquire = command(
-        "acquire", "live", "Run a useq sequence, save its images and analyse them.", *_ANALYSIS, *_DAEMON, "max_latency"
+    watch = command(
+        "watch", "live", "Follow what Micro-Manager Studio saves, or any folder.", *_LIVE, "pattern", "finish_after"
     )
+    watch.add_argument("path", type=Path, metavar="PATH", help="Studio's save root, one acquisition, or a folder")
+    acquire = command("acquire", "live", "Run a useq sequence, save its images and analyse them.", *_LIVE)
     acquire.add_argument("sequence", type=Path, metavar="SEQUENCE", help="a useq MDASequence, as YAML or JSON")
     acquire.add_argument("--mm-config", type=Path, metavar="FILE", required=True, help="Micro-Manager's .cfg file")
-    command(
-        "serve",
-        "live",
-        "Analyse the frames that cellvigil.attach(core) sends.",
-        *_ANALYSIS,
-        *_DAEMON,
-        "max_latency",
-        "intake",
+    command("serve", "live", "Analyse the frames that cellvigil.attach(core) sends.", *_LIVE, "intake")
+    analyze = command(
+        "analyze", "recorded", "Analyse finished data and write the tables.", *_ANALYSIS, *_DAEMON, "pattern"
     )
-    for sub in (
-        command("analyze", "recorded", "Analyse finished data and write the tables.", *_ANALYSIS, *_DAEMON),
-        command("preview", "recorded", "Find the cells in each image on its own, and draw them.", *_IMAGES, "interval"),
-    ):
-        sub.add_argument("path", type=Path, metavar="PATH", help="a folder of images, or a multi-page TIFF")
-    listen = command("listen", "remote", "Print a daemon's messages as JSON lines.", "replay")
+    analyze.add_argument(
+        "paths", type=Path, nargs="+", metavar="PATH", help="an acquisition, or several that continue each other"
+    )
+    preview = command(
+        "preview",
+        "recorded",
+        "Find the cells in each image on its own, and draw them.",
+        *_IMAGES,
+        "interval",
+        "pattern",
+    )
+    preview.add_argument("path", type=Path, metavar="PATH", help="an acquisition, or any images")
+    listen = command("listen", "remote", "Print a daemon's messages as JSON lines.", "replay", "keys")
     listen.add_argument(
         "prefixes", nargs="*", metavar="PREFIX", help="only topics that begin so, such as event/ or alert/"
     )
@@ -81,12 +86,14 @@ def build_parser() -> argparse.ArgumentParser:
         "--run", metavar="ID", help="only this run, and exit at its end (default: the newest and later ones)"
     )
     listen.add_argument("--after", type=int, default=0, metavar="SEQ", help="with --run: start after this message")
-    status = command("status", "remote", "Summarise a running daemon.", "replay")
+    status = command("status", "remote", "Summarise a running daemon.", "replay", "keys")
     status.add_argument("--json", action="store_true", help="print the summary as JSON")
     mark = command(
-        "mark", "remote", "Note a moment, such as the addition of a drug, in the running experiment.", "replay"
+        "mark", "remote", "Note a moment, such as the addition of a drug, in the running experiment.", "replay", "keys"
     )
     mark.add_argument("text", metavar="TEXT", help="what happened")
+    keys = command("keys", "remote", "Make the keys that a daemon needs to listen beyond this computer.")
+    keys.add_argument("folder", type=Path, nargs="?", default="cellvigil-keys", metavar="DIR", help="a new folder")
     command("notify-test", "remote", "Send a test notification.", "notify", "instrument")
     export = command("export", "recorded", "Write a run's tables, also while it goes on.", "plate_map")
     export.add_argument("folder", type=Path, metavar="DIR", help="the run's folder")

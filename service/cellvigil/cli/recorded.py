@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from cellvigil.api import analyze_recording
+from cellvigil.api import analyze_series
 from cellvigil.cli.terminal import Narrator, console, sign_off, stop_signal
 from cellvigil.errors import CellvigilError
 from cellvigil.frames import Exposure
@@ -15,14 +15,15 @@ from cellvigil.runtime.alerting import adopt_plate_map
 from cellvigil.runtime.calibration import calibrate
 from cellvigil.runtime.daemon import method_of
 from cellvigil.runtime.journal import FILE, run_folders
-from cellvigil.settings import Duration, Settings
-from cellvigil.sources.files import open_recording
+from cellvigil.runtime.series import open_series
+from cellvigil.settings import Settings
+from cellvigil.sources.recording import Recording
 
 
-def analyze(path: Path, settings: Settings) -> None:
+def analyze(paths: list[Path], settings: Settings) -> None:
     stop = stop_signal()
-    with open_recording(path) as recording, Narrator(len(recording)).shown() as narrator:
-        summary = analyze_recording(recording, settings, narrator, stop)
+    with open_series(paths, settings) as series, Narrator(series.size).shown() as narrator:
+        summary = analyze_series(series, settings, narrator, stop)
     sign_off(summary, settings.out)
 
 
@@ -33,14 +34,12 @@ def preview(path: Path, settings: Settings) -> None:
     out, found = settings.folder(), 0
     if (out / FILE).exists():
         raise CellvigilError(f"{out} holds a run, whose cells.csv a preview would replace. Choose another --out.")
-    # Stills have no use for an interval.
-    settings = structs.replace(settings, outlines=True, death_stain=None, interval=Duration(600))
-    with open_recording(path, is_movie=False) as recording, Narrator(len(recording)).shown() as narrator:
-        calibrate(next(iter(recording)), settings)
+    settings = structs.replace(settings, outlines=True, death_stain=None)
+    with open_series([path], settings, is_movie=False) as series, Narrator(series.size).shown() as narrator:
         analysis = prepare(method_of(settings))
         (out / "overlays").mkdir(parents=True, exist_ok=True)
         with open_tables(out, "cells") as tables:
-            for work in (calibrate(frame, settings) for frame in recording):
+            for work in (calibrate(frame, settings, is_still=True) for frame, _ in series.frames(Recording())):
                 if not isinstance(work, Exposure):
                     narrator(work)
                     continue
@@ -52,7 +51,7 @@ def preview(path: Path, settings: Settings) -> None:
                         name = f"{message.field}-{message.frame:04d}.png"
                         (out / "overlays" / name).write_bytes(overlay_png(work.planes[0], message))
     console.print(
-        f"Images: {len(recording)}. Cells: {found}. See {out / 'overlays'}: blue is spread, yellow rounded, red dead."
+        f"Images: {series.size}. Cells: {found}. See {out / 'overlays'}: blue is spread, yellow rounded, red dead."
     )
 
 

@@ -1,6 +1,7 @@
-"""The commands that talk to a running daemon: listen, status and mark; and notify-test."""
+"""The commands that talk to a running daemon: listen, status and mark; and keys and notify-test."""
 
 import sys
+from pathlib import Path
 
 import msgspec
 
@@ -9,6 +10,7 @@ from cellvigil.cli.terminal import console, describe, stop_signal
 from cellvigil.client import control
 from cellvigil.client.subscriber import Subscriber
 from cellvigil.errors import CellvigilError
+from cellvigil.keys import DAEMON_SECRET, Keys
 from cellvigil.messages import RunStatus
 from cellvigil.settings import PORTS, Settings
 
@@ -18,7 +20,7 @@ def listen(prefixes: list[str], run: str | None, after: int, settings: Settings)
         raise CellvigilError("--after counts the messages of one run. Name it with --run ID.")
     address, stop, was_connected = settings.replay or PORTS["replay"], stop_signal(), True
     asked = [*prefixes, "status/"] if prefixes else []
-    with Subscriber(address, asked, run, {run: after} if run else None) as subscriber:
+    with Subscriber(address, asked, run, {run: after} if run else None, keys=settings.keys) as subscriber:
         while not stop.is_set():
             for message in subscriber.poll(0.5):
                 if message.topic.startswith(tuple(prefixes) or ""):
@@ -34,7 +36,7 @@ def listen(prefixes: list[str], run: str | None, after: int, settings: Settings)
 
 
 def status(json: bool, settings: Settings) -> None:
-    summary = control.fetch_summary(settings.replay or PORTS["replay"])
+    summary = control.fetch_summary(settings.replay or PORTS["replay"], settings.keys)
     if json:
         sys.stdout.buffer.write(msgspec.json.encode(summary) + b"\n")
         return
@@ -47,7 +49,12 @@ def status(json: bool, settings: Settings) -> None:
 
 
 def mark(text: str, settings: Settings) -> None:
-    console.print(f"Marked in run {control.mark(text, settings.replay or PORTS['replay'])}.")
+    console.print(f"Marked in run {control.mark(text, settings.replay or PORTS['replay'], keys=settings.keys)}.")
+
+
+def keys(folder: Path) -> None:
+    Keys(folder).create()
+    console.print(f"Give the daemon --keys {folder}. Its clients need a copy of that folder without {DAEMON_SECRET}.")
 
 
 def notify_test(settings: Settings) -> None:

@@ -15,6 +15,7 @@ from cellvigil.protocol import RunSummary
 
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)  # labels are the user's text
 logging.getLogger("cellvigil").addHandler(RichHandler(console=console, show_path=False))
+logging.getLogger("cellvigil").setLevel(logging.INFO)
 
 
 def stop_signal() -> threading.Event:

@@ -4,10 +4,12 @@ import atexit
 import logging
 import threading
 from collections.abc import Callable, Iterable
+from os import PathLike
 from typing import TYPE_CHECKING, Self, TypeVar
 
 from cellvigil.client.sender import Sender
 from cellvigil.client.subscriber import Subscriber
+from cellvigil.keys import Keys
 from cellvigil.messages import Message
 from cellvigil.settings import PORTS
 from cellvigil.sources.engine import EngineListener
@@ -20,18 +22,26 @@ log = logging.getLogger(__name__)
 Callback = TypeVar("Callback", bound=Callable[[Message], object])
 
 
-def attach(core: "CMMCorePlus", address: str = PORTS["intake"]) -> "Attachment":
+def attach(
+    core: "CMMCorePlus",
+    address: str = PORTS["intake"],
+    *,
+    keys: str | PathLike[str] | None = None,
+    spool_gb: float = 20.0,
+) -> "Attachment":
     """Send every acquisition of `core` to the daemon at `address`, each as a run of its own.
 
-    The acquisition never waits for the daemon. If none answers, a warning is logged and frames are kept until one does.
+    The acquisition never waits for the daemon. If none answers, a warning is logged and frames are kept until one
+    does, in up to `spool_gb` of temporary files. `keys` is the folder from `cellvigil keys`, if the daemon uses one.
     """
-    return Attachment(core, address)
+    return Attachment(core, address, keys, spool_gb)
 
 
 class Attachment:
-    def __init__(self, core: "CMMCorePlus", address: str) -> None:
+    def __init__(self, core: "CMMCorePlus", address: str, keys: str | PathLike[str] | None, spool_gb: float) -> None:
         self.runs: list[str] = []  # the ids of the acquisitions so far
-        self._address, self._sender = address, Sender(address)
+        self._address, self._keys = address, keys
+        self._sender = Sender(address, Keys.at(keys), spool_gb * 1e9)
         self._callbacks: list[tuple[Callable[[Message], object], tuple[str, ...]]] = []
         self._subscriber: Subscriber | None = None
         self._is_in_callback = False
@@ -103,7 +113,7 @@ class Attachment:
                 port = self._sender.replay_address.rpartition(":")[2]
                 is_tcp = self._address.startswith("tcp://") and port.isdigit()
                 address = f"{self._address.rpartition(':')[0]}:{port}" if is_tcp else self._sender.replay_address
-                self._subscriber = Subscriber(address, cursors={self.runs[0]: 0})
+                self._subscriber = Subscriber(address, cursors={self.runs[0]: 0}, keys=self._keys)
             for message in self._subscriber.poll(0):
                 self._call_back(message)
                 if self._closed.is_set():

@@ -3,54 +3,54 @@
 import logging
 import secrets
 import threading
-from collections import deque
 
 import msgspec
-from msgspec import structs
 
+from cellvigil.client.spool import Spool
 from cellvigil.codec import pack, unpack
+from cellvigil.keys import Keys
 from cellvigil.protocol import Channel
+from cellvigil.sources.backlog import Backlog
 from cellvigil.sources.parcels import Dispatch, Parcel, Receipt
 
 log = logging.getLogger(__name__)
-LARGEST_BUFFER_BYTES = 2**30
 ANSWER_S = 2.0
 
 
 class Sender:
-    def __init__(self, address: str) -> None:
-        self._address, self._channel, self._name = address, Channel(address), secrets.token_hex(8)
-        self._changed = threading.Condition()
-        self._unsettled: deque[Parcel] = deque()
-        self._settled = self._received = self._bytes = 0
+    def __init__(self, address: str, keys: Keys | None, spool_bytes: float) -> None:
+        self._address, self._channel, self._name = address, Channel(address, keys), secrets.token_hex(8)
+        self._changed, self._spool = threading.Condition(), Spool(spool_bytes)
+        self._receipt = Receipt(0, 0, "")
+        self._backlog = Backlog()
         self._closing, self._problem = False, ""
-        self.connected, self.replay_address, self._is_refused = True, "", False
+        self.connected, self._is_refused = True, False
         self._exchange()
         self._thread = threading.Thread(target=self._serve, name="cellvigil-sender", daemon=True)
         self._thread.start()
 
     @property
     def unsettled(self) -> int:
-        return len(self._unsettled)
+        return len(self._spool)
+
+    @property
+    def replay_address(self) -> str:
+        return self._receipt.replay
 
     def send(self, parcel: Parcel) -> None:
+        if not self._spool.append(parcel):
+            self._warn("Its spool is full, so new frames will not be analysed. The acquisition goes on.")
         with self._changed:
-            if parcel.frame and self._bytes + parcel.frame.nbytes > LARGEST_BUFFER_BYTES:
-                self._warn("Its buffer is full, so new frames will not be analysed. The acquisition goes on.")
-                missing = ("skipped", "the acquisition's buffer was full: the daemon was absent or too slow")
-                parcel = Parcel(parcel.run, structs.replace(parcel.frame, channels={}, missing=missing))
-            self._unsettled.append(parcel)
-            self._bytes += parcel.frame.nbytes if parcel.frame else 0
             self._changed.notify_all()
 
     def wait(self, timeout_s: float | None) -> bool:
         """Until all is committed. Without a time-out, only for as long as a daemon answers and takes parcels."""
         with self._changed:
             self._changed.wait_for(
-                lambda: not self._unsettled or (timeout_s is None and (self._is_refused or not self.connected)),
+                lambda: not self.unsettled or (timeout_s is None and (self._is_refused or not self.connected)),
                 timeout_s,
             )
-            return not self._unsettled
+            return not self.unsettled
 
     def close(self) -> None:
         with self._changed:
@@ -58,22 +58,30 @@ class Sender:
             self._changed.notify_all()
         self._thread.join()
         self._channel.close()
+        self._spool.drop(self.unsettled)
 
     def _serve(self) -> None:
         while not self._closing:
             progressed = self._exchange()
             with self._changed:
-                if not self._closing and not (progressed and self._next()):
-                    self._changed.wait(0.02 if self._unsettled else 1.0)
+                if not self._closing and not (progressed and self._has_next()):
+                    self._changed.wait(0.02 if self.unsettled else 1.0)
 
-    def _next(self) -> Parcel | None:
-        in_daemon = self._received - self._settled
-        return self._unsettled[in_daemon] if self.connected and in_daemon < len(self._unsettled) else None
+    def _has_next(self) -> bool:
+        last = self._receipt
+        return self.connected and last.has_room and last.received - last.settled < self.unsettled
+
+    def _dispatch(self) -> Dispatch:
+        settled, number = self._receipt.settled, self._receipt.received + 1
+        if not self._has_next():
+            return Dispatch(self._name, settled)
+        packed, waited_s = self._spool.read(number - settled - 1)
+        behind = settled + self.unsettled - number
+        return Dispatch(self._name, settled, number, msgspec.Raw(packed), self._backlog.take(waited_s, behind))
 
     def _exchange(self) -> bool:
         """One request and its receipt. False if the daemon did not answer, or did not take the parcel."""
-        with self._changed:
-            dispatch = Dispatch(self._name, self._settled, self._received + 1, self._next())
+        dispatch = self._dispatch()
         answer = self._channel.ask(pack(dispatch), ANSWER_S)
         try:
             receipt = unpack(answer, Receipt) if answer else None
@@ -85,19 +93,20 @@ class Sender:
                 if self.connected:
                     log.warning(
                         "No cellvigil daemon takes frames at %s. Start one with `cellvigil serve --out DIR`, or give "
-                        "the address of its --intake. Frames are kept in memory until then.",
+                        "the address of its --intake and its keys. Frames are kept until then.",
                         self._address,
                     )
                 self.connected = False
                 return False
-            for _ in range(receipt.settled - self._settled):
-                frame = self._unsettled.popleft().frame
-                self._bytes -= frame.nbytes if frame else 0
-            self._settled, self._received, self.replay_address = receipt.settled, receipt.received, receipt.replay
+            self._spool.drop(receipt.settled - self._receipt.settled)
+            was_away = not (self.connected and self._receipt.has_space) or receipt.received < self._receipt.received
+            self._receipt, self.connected = receipt, True
+            if was_away:
+                self._backlog = Backlog(receipt.settled + self.unsettled - receipt.received)
             if receipt.problem:
                 self._warn(f"The daemon cannot analyse these frames. {receipt.problem}")
-            self.connected = True
-            self._is_refused = bool(dispatch.parcel and receipt.problem) and receipt.received < dispatch.number
+            if dispatch.number:
+                self._is_refused = bool(receipt.problem) and receipt.received < dispatch.number
             return not self._is_refused
 
     def _warn(self, problem: str) -> None:

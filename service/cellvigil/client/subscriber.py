@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
+from os import PathLike
 from typing import Self
 
 import msgspec
 
 from cellvigil.errors import CellvigilError
+from cellvigil.keys import Keys
 from cellvigil.messages import Message, decode
 from cellvigil.protocol import LONGEST_WAIT_S, Channel, ReplayReply, ReplayRequest
 from cellvigil.settings import PORTS
@@ -19,6 +21,7 @@ class Subscriber:
 
     It reads `run` alone if that is given; otherwise the daemon's newest run from its start, and every later one.
     `cursors` maps each run to the last `seq` handed out. Keep it, and pass it back in to go on where you left off.
+    `keys` is the folder from `cellvigil keys`, if the daemon uses one.
     """
 
     def __init__(
@@ -27,11 +30,13 @@ class Subscriber:
         prefixes: Iterable[str] | str = (),
         run: str | None = None,
         cursors: Mapping[str, int] | None = None,
+        *,
+        keys: str | PathLike[str] | None = None,
     ) -> None:
         self.cursors = ({run: 0} if run else {}) | dict(cursors or {})
         self.connected = False  # whether the last request was answered
         self._prefixes = [prefixes] if isinstance(prefixes, str) else list(prefixes)
-        self._only, self._heads, self._channel = run, dict[str, int](), Channel(address)
+        self._only, self._heads, self._channel = run, dict[str, int](), Channel(address, Keys.at(keys))
         self._passed_over: set[str] | None = set() if run else None  # older runs; None until the daemon has listed them
 
     def __iter__(self) -> Iterator[Message]:

@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from cellvigil.analysis.crf.states import DEAD, FEATURES, ROUNDED, SPREAD, state_features
 from cellvigil.analysis.detection.network import Detector
 from cellvigil.analysis.events.cascade import basic_features, patch_features, screen
+from cellvigil.analysis.imaging.drift import measure_drift
 from cellvigil.analysis.imaging.flatfield import quantise
 from cellvigil.analysis.observation import Observation, Sight, View, follow_ahead, observe, take
 from cellvigil.analysis.tracking.lineage import NO_TRACK, rows_of
@@ -94,7 +95,8 @@ def view_movie(detector: Detector, movie: LabelledMovie) -> Viewing:
     for index, frame in enumerate(movie.frames):
         image = quantise(frame.contrast.astype(np.float32))
         before, earlier = (sight.observation, sight.images) if sight else (None, [])
-        sight = observe(detector, image, View.of(Stamp("", "", index), image, image), before, earlier, movie.interval_s)
+        view, drift = View.of(Stamp("", "", index), image, image), measure_drift((earlier or [image])[0], image).shift
+        sight = observe(detector, image, view, before, earlier, drift, movie.interval_s)
         families = screen(before, sight.observation) if before else np.empty((0, 3), int)
         viewing.observations.append(sight.observation)
         viewing.true_tracks.append(_true_tracks(sight, frame))

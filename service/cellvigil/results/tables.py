@@ -13,7 +13,7 @@ from cellvigil.errors import CellvigilError
 from cellvigil.messages import Alert, Death, FrameReport, Mark, Message, Mitosis, Tracks
 
 COLUMNS = {
-    "frames": "field label frame time_s status reason live dead rounded confluence final",
+    "frames": "field label frame time_s status reason live dead rounded confluence final brightness focus",
     "cells": "field frame track x y area state final",
     "tracks": "field track parent first_frame last_frame fate final",
     "events": "field kind frame time_s x y probability decided_frame track final",
@@ -104,7 +104,7 @@ def _write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]
         *counted, final = counts.get(r.frame, (None, None, None, True))
         cells = (None, counted[1], None) if r.live is None else counted  # a stain alone says nothing of the living
         row = field, as_text(r.label), r.frame, r.time_s, r.status
-        tables["frames"].writerow((*row, as_text(r.reason), *cells, r.confluence, _FLAG[final]))
+        tables["frames"].writerow((*row, as_text(r.reason), *cells, r.confluence, _FLAG[final], r.brightness, r.focus))
     died = {e.track for e, _ in events if isinstance(e, Death)}
     parents: dict[int, int] = {}
     for e, final in sorted(events, key=lambda pair: (pair[0].frame, pair[0].track or 0, pair[0].x)):

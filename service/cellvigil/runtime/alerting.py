@@ -7,11 +7,12 @@ from pathlib import Path
 
 from msgspec import structs
 
+from cellvigil.alerts.imaging import Imaging
 from cellvigil.alerts.tally import Tally
-from cellvigil.alerts.watch import SURGE, Policy, Watch, replay
+from cellvigil.alerts.watch import RULES, SURGE, Policy, Watch, replay
 from cellvigil.codec import pack, unpack
 from cellvigil.errors import CellvigilError
-from cellvigil.messages import Alert
+from cellvigil.messages import Alert, FrameReport, decode
 from cellvigil.plate import PlateMap
 from cellvigil.runtime.journal import Journal
 from cellvigil.settings import Settings
@@ -32,7 +33,14 @@ class Alerting:
         self._given_map, self._map_version, self._has_checked_map = settings.plate_map, (0, 0), False
         self._watch = saved_watch(journal) or Watch(self._policy)
         self.has_its_first_policy, self._watch.policy = self._watch.policy == self._policy, self._policy
+        self._imaging = unpack(saved, Imaging) if (saved := journal.record("imaging")) else Imaging()
         self._copy_given_map()
+
+    def note(self, report: FrameReport, fields: int) -> list[Alert]:
+        """Take in what became of a frame, analysed or not."""
+        alerts = list(self._imaging.add(report, fields))
+        self._journal.put_record("imaging", pack(self._imaging))
+        return alerts
 
     def add(self, tally: Tally, state: bytes, firing: Sequence[str]) -> list[Alert]:
         """`state` is the field's, and `firing` lists the rule/scope of the alerts that have been announced."""
@@ -50,11 +58,11 @@ class Alerting:
         """The run's own copy is the map that counts. The file of --plate-map replaces it whenever that changes."""
         with contextlib.suppress(OSError):  # a spreadsheet may be saving it; the next frame tries again
             if self._given_map and (content := self._given_map.read_bytes()) != self._journal.record("plate given"):
-                self._journal.put_record("plate given", content)
                 try:
                     adopt_plate_map(self._given_map, self._folder)
                 except CellvigilError as error:
                     log.warning("The plate map stays as it was. %s", error)
+                self._journal.put_record("plate given", content)
 
     def _follow_plate_map(self, firing: Sequence[str]) -> list[Alert]:
         """If the map has changed, start over with it and announce what that changes."""
@@ -82,6 +90,7 @@ class Alerting:
         return [alert for name, alert in latest.items() if alert.state == "firing" and name not in firing] + [
             Alert(rule=rule, scope=scope, state="resolved", frame=now.frame, time_s=now.time_s, message=text)
             for rule, scope in withdrawn
+            if rule in RULES
         ]
 
     def _illustrate(self, alert: Alert, field: str, state: bytes) -> Alert:
@@ -130,7 +139,9 @@ def revised_alerts(folder: Path, journal: Journal) -> list[Alert] | None:
         return None
     watch, alerts = replay(watch.policy, plate, tallies(journal))
     warn_of_unmatched(watch)
-    return [structs.replace(a, picture=name) if (folder / (name := _picture_name(a))).exists() else a for a in alerts]
+    alerts = [structs.replace(a, picture=name) if (folder / (name := _picture_name(a))).exists() else a for a in alerts]
+    others = [alert for alert in map(decode, journal.alerts()) if isinstance(alert, Alert) and alert.rule not in RULES]
+    return sorted(alerts + others, key=lambda alert: alert.frame)
 
 
 def _picture_name(alert: Alert) -> str:

@@ -11,16 +11,20 @@ from cellvigil.settings import COARSEST_PIXEL_UM, FINEST_PIXEL_UM, Settings
 
 TYPICAL_CELL_UM = 26.0  # the diameter that --cell-diameter is taken to be
 LARGEST_FIELD_MM2 = 110.0  # 4096 x 4096 px at 2.5 µm; memory grows with the area
+_ANY_INTERVAL_S = 600.0
 _TRANSMITTED = re.compile(r"phase|bright|trans|(?<![a-z])(ph|pc|phc|bf|dic|tl)(?![a-z])", re.IGNORECASE)
 
 
-def calibrate(frame: Frame, settings: Settings) -> Exposure | FrameReport:
-    """The image to analyse, or the report of a frame that has none. Raises if the settings leave a question open."""
+def calibrate(frame: Frame, settings: Settings, is_still: bool = False) -> Exposure | FrameReport:
+    """The image to analyse, or the report of a frame that has none. Raises if the settings leave a question open.
+
+    A still has no use for an interval.
+    """
     if frame.missing:
         return turn_away(frame, settings, *frame.missing)
     channel, stain = choose_channels(frame.channel_names, settings)
     pixel_size_um = choose_pixel_size(frame.pixel_size_um, settings)
-    interval_s = choose_interval(frame.interval_s, settings)
+    interval_s = _ANY_INTERVAL_S if is_still else choose_interval(frame.interval_s, settings)
     if (main := stain if channel is None else channel) not in frame.channels:
         return turn_away(frame, settings, "rejected", f"no image in channel {main}")
     image, stained = (None if name is None else frame.channels.get(name) for name in (channel, stain))

@@ -9,25 +9,27 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
+from statistics import median
 from typing import TYPE_CHECKING, Self
 
 import filelock
 import zmq
 
 from cellvigil.errors import CellvigilError
-from cellvigil.frames import Exposure
-from cellvigil.messages import Message, RunStatus
+from cellvigil.keys import Keys
+from cellvigil.messages import Message, RunStatus, decode
 from cellvigil.model import Method, load_model, shipped_model
-from cellvigil.protocol import Summary
+from cellvigil.protocol import RunSummary, Summary
 from cellvigil.runtime.calibration import calibrate, turn_away
 from cellvigil.runtime.export import export
 from cellvigil.runtime.intake import LARGEST_PARCEL_BYTES, IntakeService
 from cellvigil.runtime.journal import Journal, run_folders
-from cellvigil.runtime.metrics import HttpServer, Metrics
+from cellvigil.runtime.metrics import Metrics
+from cellvigil.runtime.monitor import Monitor
 from cellvigil.runtime.replay import Heads, ReplayService
-from cellvigil.runtime.run import Run
+from cellvigil.runtime.run import Origin, Run
 from cellvigil.runtime.scheduler import Scheduler
-from cellvigil.runtime.sockets import bind
+from cellvigil.runtime.sockets import Socket, bind, guarded_context
 from cellvigil.runtime.workers import Workers
 from cellvigil.settings import Settings
 from cellvigil.sources.parcels import Parcel
@@ -51,22 +53,27 @@ def method_of(settings: Settings) -> Method:
 
 
 class Daemon:
-    """Opens the sockets that the settings name. With an intake each run has a folder in `out`; else `out` is its own.
+    """Opens the sockets that the settings name. If it `meets_many` runs, each has a folder in `out`.
 
     Leaving the `with` block finishes the frames in hand and saves. It leaves the open windows open.
     """
 
     def __init__(
-        self, settings: Settings, observer: Callable[[Message], object] | None = None, most_fields: int | None = None
+        self,
+        settings: Settings,
+        observer: Callable[[Message], object] | None = None,
+        most_fields: int | None = None,
+        meets_many: bool = False,
     ) -> None:
         self.settings, self._observer, self._method = settings, observer, method_of(settings)
+        self._meets_many, self._keys = meets_many or bool(settings.intake), Keys.at(settings.keys)
         usual = min(4, max(1, (os.cpu_count() or 1) // 2))
         self._worker_count = min(settings.workers or usual, most_fields or 60)
         self.metrics = Metrics(self.summarise)
         self._runs: dict[str, Run] = {}
         self._earlier: Heads = {}  # runs that an earlier daemon left in `out`
         self._last_arrival: float | None = None
-        self._began_at = time.time()
+        self._scheduler: Scheduler | None = None
         self._publishing = threading.Lock()
         if settings.plate_map:
             read_plate_map(settings.plate_map)  # a fault in it stops the start; later ones only get a warning
@@ -80,31 +87,39 @@ class Daemon:
         settings = self.settings
         with ExitStack() as parts:
             # Ports come first: one that is taken is then reported at once, and before anything is written.
-            context = zmq.Context()
-            parts.callback(context.destroy)
-            self._publisher = bind(context, zmq.PUB, settings.publish, "publish") if settings.publish else None
-            replay = bind(context, zmq.ROUTER, settings.replay, "replay") if settings.replay else None
-            intake = (
-                bind(context, zmq.ROUTER, settings.intake, "intake", LARGEST_PARCEL_BYTES) if settings.intake else None
-            )
-            self._scheduler: Scheduler | None = None
+            context = parts.enter_context(guarded_context(self._keys))
+
+            def socket(setting: str, kind: int, largest_request: int = 2**16) -> Socket | None:
+                if not (address := getattr(settings, setting)):
+                    return None
+                return parts.enter_context(bind(context, kind, address, setting, self._keys, largest_request))
+
+            self._publisher, replay = socket("publish", zmq.PUB), socket("replay", zmq.ROUTER)
+            intake = socket("intake", zmq.ROUTER, LARGEST_PARCEL_BYTES)
             if settings.http:
-                parts.callback(HttpServer(settings.http, self.metrics).close)
+                from cellvigil.runtime.http import HttpServer
+
+                parts.callback(HttpServer(settings.http, self._keys, self.metrics.respond).close)
             parts.enter_context(_claim(settings.folder()))
-            self._earlier = _earlier_runs(settings.folder()) if intake else {}
+            self._earlier = _earlier_runs(settings.folder()) if self._meets_many else {}
             if replay:
                 parts.enter_context(closing(ReplayService(replay, self._heads, self.summarise, self.mark))).start()
             for recipient in self.recipients:
-                parts.callback(recipient.follow(self._heads, self._earlier).close)
+                from cellvigil.runtime.notifier import Notifier
+
+                parts.callback(Notifier(recipient, self._heads, self._earlier, self._backlog_at).close)
             parts.callback(self._close_runs)
             workers = Workers(self._method, self._worker_count)
             parts.push(lambda kind, *_: workers.close(abruptly=kind is not None))
             workers.wait_until_ready()
             self._exporter = parts.enter_context(ThreadPoolExecutor(1, "cellvigil-export"))
+            self.monitor = Monitor(settings.folder(), settings.heartbeat_url(), self._seconds_per_frame)
+            parts.callback(self.monitor.close)
             self._scheduler = parts.enter_context(closing(Scheduler(workers, self.metrics)))
             if intake and replay:
                 address = replay.getsockopt_string(zmq.LAST_ENDPOINT)
-                parts.enter_context(closing(IntakeService(intake, self.deliver, address))).start()
+                service = IntakeService(intake, self.deliver, lambda: (self.has_room, self.monitor.has_space), address)
+                parts.enter_context(closing(service)).start()
             self._parts = parts.pop_all()
         return self
 
@@ -118,20 +133,30 @@ class Daemon:
         if self._scheduler and self._scheduler.failure:
             raise self._scheduler.failure
 
-    def deliver(self, parcel: Parcel, complain: Callable[[str], None] | None = None, live: bool = True) -> Future[None]:
+    @property
+    def has_room(self) -> bool:
+        """Whether a source that can wait should deliver another frame now."""
+        return self._scheduler is not None and self._scheduler.has_room and self.monitor.has_space
+
+    def deliver(
+        self,
+        parcel: Parcel,
+        complain: Callable[[str], None] | None = None,
+        live: bool = True,
+        origin: Origin | None = None,
+    ) -> Future[None]:
         """Take a frame, or the end of a run. The future is done once that is committed.
 
-        If the settings do not suffice for a frame, it is rejected and `complain` is told why; without one, this raises.
+        Unless it is `live`, this waits for the workers. If the settings do not suffice for a frame, it is rejected
+        and `complain` is told why; without one, this raises.
         """
         assert self._scheduler
-        if (
-            self.settings.intake and parcel.frame and self.run(parcel.run).finished
-        ):  # its sender missed the last receipts
-            return _done()
+        run, origin = self.run(parcel.run), origin or Origin()
         if parcel.frame is None:
-            run = self.run(parcel.run)
-            finished = _done() if self.settings.intake and run.finished else self._scheduler.finish(run)
+            finished = _done() if run.finished and live else self._scheduler.finish(run)
             return self._exporter.submit(self._export_when, finished, run)
+        if run.finished and live:  # its sender missed the last receipts
+            return _done()
         self._last_arrival = time.monotonic()
         try:
             work = calibrate(parcel.frame, self.settings)
@@ -140,11 +165,15 @@ class Daemon:
                 raise
             complain(str(error))
             work = turn_away(parcel.frame, self.settings, "rejected", str(error))
-        interval_s = work.interval_s if isinstance(work, Exposure) else 0
-        patience_s = float(self.settings.max_latency or max(2 * interval_s, 10)) if live else None
-        if live and (parcel.frame.stamp.acquired_at or math.inf) < self._began_at:
-            patience_s = math.inf  # what a sender kept while no daemon was there is caught up
-        return self._scheduler.submit(self.run(parcel.run), work, patience_s)
+        interval_s = float(self.settings.interval or parcel.frame.interval_s or 0)
+        patience_s = math.inf if origin.waited_s is None else self.settings.max_latency or max(2 * interval_s, 10)
+        if live:
+            self.monitor.note_arrival(run, parcel.frame.stamp, interval_s)
+        return self._scheduler.submit(run, work, origin, patience_s if live else None)
+
+    def export(self, run: Run) -> None:
+        """Write the tables as they stand, in the background."""
+        self._exporter.submit(self._export_when, _done(), run)
 
     def mark(self, text: str) -> str:
         """Note a moment in the newest run that is going on, and return that run's id."""
@@ -157,19 +186,32 @@ class Daemon:
     def summarise(self) -> Summary:
         age = None if self._last_arrival is None else round(time.monotonic() - self._last_arrival, 3)
         waiting = self._scheduler.waiting if self._scheduler else 0
-        return Summary(
-            self.settings.instrument, self._worker_count, waiting, age, [r.summary for r in list(self._runs.values())]
+        runs, free = (
+            [run.summary for run in list(self._runs.values())],
+            self.monitor.free_bytes if self._scheduler else None,
         )
+        return Summary(self.settings.instrument, self._worker_count, waiting, age, runs, free)
 
-    def run(self, run_id: str) -> Run:
+    def outcomes(self) -> list[tuple[Path, RunSummary]]:
+        return [(run.folder, run.summary) for run in self._runs.values()]
+
+    def run(self, run_id: str, folder: Path | None = None) -> Run:
         """The run of that id, which is begun or taken up when first asked for."""
         if run_id not in self._runs:
-            folder = self.settings.folder() / run_id if self.settings.intake else self.settings.folder()
+            out = self.settings.folder()
+            folder = folder or (out / run_id if self._meets_many else out)
             self._runs[run_id] = Run(folder, run_id, self.settings, self._method, self._announce)
         return self._runs[run_id]
 
     def _heads(self) -> Heads:
         return self._earlier | {run.id: (run.folder, run.seq) for run in list(self._runs.values())}
+
+    def _backlog_at(self, run_id: str) -> float:
+        return next((run.backlog_at for run in list(self._runs.values()) if run.id == run_id), 0.0)
+
+    def _seconds_per_frame(self) -> float | None:
+        times_s = list(self._scheduler.work_s) if self._scheduler else []
+        return median(times_s) / self._worker_count if times_s else None
 
     def _announce(self, message: Message, body: bytes) -> None:
         with self._publishing:  # a run's first message comes from the thread that opened it
@@ -181,13 +223,14 @@ class Daemon:
 
     def _export_when(self, finished: Future[None], run: Run) -> None:
         finished.result()
+        is_one_of_many, is_last = run.folder != self.settings.out, run.finished
         try:
             export(run.folder)
         except Exception as error:  # the results are safe in the journal, and other runs must go on
-            if not self.settings.intake:
+            if is_last and not is_one_of_many:
                 raise
             log.error("The tables of run %s are not written. %s", run.id, error)
-        if self.settings.intake:
+        if is_last and is_one_of_many:
             run.journal.close()  # so that its folder can be archived
 
     def _close_runs(self) -> None:
@@ -214,11 +257,13 @@ def _claim(folder: Path) -> AbstractContextManager[object]:
 
 
 def _earlier_runs(out: Path) -> Heads:
-    heads = {}
+    """The oldest first."""
+    runs = []
     for folder in run_folders(out):
         try:
             with closing(Journal(folder)) as journal:
-                heads[folder.name] = folder, journal.last_seq()
+                began_at = next((decode(body).published_at for body in journal.bodies("status/run/")), 0.0)
+                runs.append((began_at, folder, journal.last_seq()))
         except CellvigilError as error:
             log.warning("%s", error)
-    return heads
+    return {folder.name: (folder, last_seq) for _, folder, last_seq in sorted(runs)}

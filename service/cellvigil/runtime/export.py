@@ -1,5 +1,6 @@
 """Reads a journal, finished or not, into the tables."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import closing
 from functools import cache
@@ -11,6 +12,7 @@ from natsort import natsorted
 from cellvigil.codec import unpack
 from cellvigil.messages import Message, decode
 from cellvigil.model import Method
+from cellvigil.protocol import RunSummary
 from cellvigil.results.tables import write_tables
 from cellvigil.runtime.alerting import revised_alerts
 from cellvigil.runtime.journal import Journal
@@ -19,6 +21,8 @@ from cellvigil.runtime.workers import step
 if TYPE_CHECKING:
     from cellvigil.analysis.adherent import Adherent
 
+log = logging.getLogger(__name__)
+_WRITTEN = ".finished"
 _TOPICS = ("event/mitosis", "event/death", "tracks", "frame")
 
 
@@ -37,7 +41,12 @@ def export(folder: Path) -> None:
             for topic in _TOPICS:
                 yield from ((decode(body), True) for body in journal.bodies(f"{topic}/{field}/"))
             if field in open_fields:
-                yield from ((message, False) for message in step(analysis(), journal.state(field), None).messages)
+                try:
+                    undecided = step(analysis(), journal.state(field), None).messages
+                except Exception as error:  # one field must not cost the others their tables
+                    log.error("The last frames of %s cannot be decided (%r), and are left out.", field, error)
+                else:
+                    yield from ((message, False) for message in undecided)
 
         alerts = revised_alerts(folder, journal)
         notes = [
@@ -45,3 +54,11 @@ def export(folder: Path) -> None:
             *map(decode, journal.bodies("status/mark/")),
         ]
         write_tables(folder, map(results, natsorted(journal.fields())), notes)
+        is_finished = unpack(journal.record("summary") or b"", RunSummary).state == "finished"
+    if is_finished:
+        (folder / _WRITTEN).touch()
+
+
+def is_wound_up(folder: Path) -> bool:
+    """Whether the run is finished, and its tables were written after that."""
+    return (folder / _WRITTEN).exists()

@@ -11,12 +11,14 @@ import msgspec
 
 from cellvigil.codec import pack, unpack
 from cellvigil.errors import CellvigilError
+from cellvigil.runtime.run import Origin
 from cellvigil.runtime.sockets import Service, Socket
 from cellvigil.sources.parcels import Dispatch, Parcel, Receipt
 
 log = logging.getLogger(__name__)
 LARGEST_PARCEL_BYTES = 2**30
-Deliver = Callable[[Parcel, Callable[[str], None]], Future[None]]  # the callable is told why a frame is turned away
+# The inner callable is told why a frame is turned away.
+Deliver = Callable[[Parcel, Callable[[str], None], bool, Origin], Future[None]]
 
 
 @dataclass
@@ -36,9 +38,12 @@ class _Sender:
 
 
 class IntakeService(Service):
-    def __init__(self, socket: Socket, deliver: Deliver, replay_address: str) -> None:
+    def __init__(
+        self, socket: Socket, deliver: Deliver, room: Callable[[], tuple[bool, bool]], replay_address: str
+    ) -> None:
+        """`room` tells whether the daemon can take another frame, and whether its disk has space."""
         super().__init__(socket)
-        self._deliver, self._replay_address = deliver, replay_address
+        self._deliver, self._room, self._replay_address = deliver, room, replay_address
         self._senders: dict[str, _Sender] = {}
 
     def _serve(self) -> None:
@@ -47,19 +52,20 @@ class IntakeService(Service):
                 envelope, data = received
                 try:
                     dispatch = unpack(data, Dispatch)
-                except (msgspec.DecodeError, UnicodeDecodeError) as error:
+                    parcel = unpack(dispatch.parcel, Parcel) if dispatch.number else None
+                except msgspec.DecodeError as error:
                     log.warning("Ignored a message on the intake socket that is no frame (%s).", error)
                 else:
-                    self._reply(envelope, pack(self._accept(dispatch)))
+                    self._reply(envelope, pack(self._accept(dispatch, parcel)))
 
-    def _accept(self, dispatch: Dispatch) -> Receipt:
+    def _accept(self, dispatch: Dispatch, parcel: Parcel | None) -> Receipt:
         sender = self._senders.setdefault(dispatch.sender, _Sender(dispatch.settled))
-        if dispatch.parcel and dispatch.number == sender.received + 1:
+        if parcel and dispatch.number == sender.received + 1:
             try:
-                sender.unsettled.append(self._deliver(dispatch.parcel, sender.complain))
+                sender.unsettled.append(self._deliver(parcel, sender.complain, True, Origin(dispatch.waited_s)))
             except (CellvigilError, OSError, sqlite3.Error) as error:  # the sender keeps the parcel, and tries again
                 sender.complain(str(error))
         while sender.unsettled and sender.unsettled[0].done() and not sender.unsettled[0].exception():
             sender.unsettled.popleft()
             sender.settled += 1
-        return Receipt(sender.received, sender.settled, self._replay_address, sender.problem)
+        return Receipt(sender.received, sender.settled, self._replay_address, sender.problem, *self._room())

@@ -28,7 +28,7 @@ COMMIT;
 
 
 def run_folders(out: Path) -> list[Path]:
-    """Of a daemon that meets several runs; oldest first, since a run's id begins with its date and time."""
+    """Of a daemon that meets several runs."""
     return sorted(path.parent for path in out.glob(f"*/{FILE}"))
 
 
@@ -70,6 +70,14 @@ class Journal:
 
     def put_record(self, name: str, value: bytes) -> None:
         self._db.execute("REPLACE INTO records VALUES (?, ?)", (name, value))
+
+    def bookmarks(self) -> list[tuple[str, bytes]]:
+        """How far each field has got in the run's files."""
+        rows = self._db.execute("SELECT name, value FROM records WHERE name GLOB 'bookmark/*'")
+        return [(name.partition("/")[2], value) for name, value in rows]
+
+    def put_bookmark(self, field: str, bookmark: bytes) -> None:
+        self.put_record(f"bookmark/{field}", bookmark)
 
     def last_seq(self) -> int:
         return int(self._value("SELECT max(seq) FROM messages") or 0)
@@ -120,6 +128,9 @@ class Journal:
     def state(self, field: str) -> bytes | None:
         state: bytes | None = self._value("SELECT state FROM fields WHERE field = ?", field)
         return state
+
+    def close_field(self, field: str) -> None:
+        self._db.execute("UPDATE fields SET flushed = 1 WHERE field = ?", (field,))
 
     def put_state(self, field: str, state: bytes, flushed: bool) -> None:
         self._db.execute("REPLACE INTO fields VALUES (?, ?, ?)", (field, flushed, state))

@@ -1,21 +1,17 @@
-"""Prometheus metrics, and the HTTP server that offers them."""
+"""Prometheus metrics."""
 
-import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from socketserver import ThreadingMixIn
 from typing import Any
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+from wsgiref.types import StartResponse, WSGIEnvironment
 
 import msgspec
 from prometheus_client import CollectorRegistry, Counter, Histogram, make_wsgi_app
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from cellvigil.alerts.watch import RULES
-from cellvigil.errors import CellvigilError
 from cellvigil.messages import Alert, Death, FrameReport, Message, Mitosis
 from cellvigil.protocol import Summary
+from cellvigil.runtime.run import RULES
 
 _BUCKETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1200)  # seconds
 
@@ -62,6 +58,8 @@ class Metrics(Collector):
             yield GaugeMetricFamily(
                 "cellvigil_last_frame_age_seconds", "Since a frame arrived", summary.last_frame_age_s
             )
+        if summary.free_bytes is not None:
+            yield GaugeMetricFamily("cellvigil_disk_free_bytes", "Where the results go", summary.free_bytes)
         live = GaugeMetricFamily("cellvigil_live_cells", "In the newest run", labels=["field"])
         firing = GaugeMetricFamily("cellvigil_alert_firing", "In the newest run", labels=["rule", "scope"])
         for run in summary.runs[-1:]:
@@ -72,40 +70,13 @@ class Metrics(Collector):
                 firing.add_metric(alert.split("/"), 1)
         yield from (live, firing)
 
-
-class _Server(ThreadingMixIn, WSGIServer):
-    daemon_threads = True
-    allow_reuse_address = os.name != "nt"  # on Windows it would let a second daemon take a port that is in use
-
-
-class _QuietHandler(WSGIRequestHandler):
-    timeout = 30
-
-    def log_message(self, *_: Any) -> None:
-        """A scrape every few seconds is not news."""
-
-
-class HttpServer:
-    def __init__(self, address: str, metrics: Metrics) -> None:
-        self._metrics, self._expose = metrics, make_wsgi_app(metrics.registry)
-        host, _, port = address.removeprefix("http://").rstrip("/").rpartition(":")
-        try:
-            self._server = make_server(host or "127.0.0.1", int(port), self._respond, _Server, _QuietHandler)
-        except (OSError, ValueError, OverflowError) as error:
-            raise CellvigilError(f"Cannot listen on {address} ({error}). Give --http a free HOST:PORT.") from error
-        threading.Thread(target=self._server.serve_forever, args=(0.1,), name="cellvigil-http", daemon=True).start()
-
-    def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
-
-    def _respond(self, environ: dict[str, Any], start: Callable[..., Any]) -> Iterable[bytes]:
+    def respond(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
         match environ["PATH_INFO"]:
             case "/metrics":
-                page: Iterable[bytes] = self._expose(environ, start)
+                page: Iterable[bytes] = make_wsgi_app(self.registry)(environ, start)
                 return page
             case "/healthz":
                 start("200 OK", [("Content-Type", "application/json")])
-                return [msgspec.json.encode(self._metrics.summarise())]
+                return [msgspec.json.encode(self.summarise())]
         start("404 Not Found", [("Content-Type", "text/plain")])
         return [b"There are /metrics and /healthz.\n"]

@@ -45,9 +45,6 @@ class Recipient:
         # A service that refuses the picture must still get the words.
         return bool(picture and picture.exists() and attempt(picture.resolve().as_uri())) or attempt(None)
 
-    def follow(self, heads: Callable[[], Heads], earlier: Heads) -> "Notifier":
-        return Notifier(self, heads, earlier)
-
 
 def recipients(urls: Sequence[str]) -> list[Recipient]:
     return [Recipient(url, number) for number, url in enumerate(urls, start=1)]
@@ -56,8 +53,11 @@ def recipients(urls: Sequence[str]) -> list[Recipient]:
 class Notifier:
     """A thread for one recipient, so that one which hangs delays no other."""
 
-    def __init__(self, recipient: Recipient, heads: Callable[[], Heads], earlier: Heads) -> None:
-        self._recipient, self._heads, self._earlier = recipient, heads, earlier
+    def __init__(
+        self, recipient: Recipient, heads: Callable[[], Heads], earlier: Heads, backlog_at: Callable[[str], float]
+    ) -> None:
+        """`backlog_at` gives the Unix time at which a run last had a frame of a backlog committed."""
+        self._recipient, self._heads, self._earlier, self._backlog_at = recipient, heads, earlier, backlog_at
         self._digests: dict[str, Digest] = {}
         self._retry_at, self._retry_s = 0.0, _FIRST_RETRY_S
         self._closing = threading.Event()
@@ -98,7 +98,7 @@ class Notifier:
             digest.cursor = max(digest.cursor, last_seq)
             if bodies or not saved:
                 journal.put_record(self._recipient.record, pack(digest))
-            if due := digest.due(time.time(), is_last):
+            while due := digest.due(time.time(), is_last, self._backlog_at(run)):
                 picture = next((folder / alert.picture for alert in due if alert.picture), None)
                 if not self._recipient.send(*compose(due), picture, any(alert.state == "firing" for alert in due)):
                     self._failed("it was refused or not reached")

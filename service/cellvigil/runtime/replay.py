@@ -59,7 +59,7 @@ class ReplayService(Service):
     def _admit(self, envelope: list[bytes], text: bytes) -> None:
         try:
             request = msgspec.json.decode(text, type=ReplayRequest)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             self._reply(envelope, msgspec.json.encode(ReplayReply(None, [], 0, {}, error=f"Bad request: {error}")))
             return
         if request.summary:

@@ -3,11 +3,14 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
 from msgspec import structs
 
+from cellvigil.alerts import imaging, watch
+from cellvigil.alerts.imaging import WHOLE_RUN
 from cellvigil.alerts.tally import Tally
 from cellvigil.codec import pack, unpack
 from cellvigil.errors import CellvigilError
@@ -21,6 +24,26 @@ from cellvigil.settings import Settings, option_name
 # A run's saved state makes sense only under the values that it began with.
 _FIXED = ("profile", "pixel_size", "cell_diameter", "interval", "channel", "death_stain", "division_lag", "death_lag")
 Announce = Callable[[Message, bytes], object]
+STALLED, DISK_FULL, UNANALYSED = "acquisition_stalled", "disk_full", "not_analysed"
+DAEMON_RULES = {  # and what is said when each resolves
+    STALLED: "Frames are arriving again.",
+    DISK_FULL: "There is room on the disks again.",
+    UNANALYSED: "The images are being analysed now.",
+}
+RULES = (*watch.RULES, *imaging.RULES, *DAEMON_RULES)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a frame came to the daemon."""
+
+    waited_s: float | None = 0.0  # on its way; None for a backlog, which is never skipped
+    bookmark: bytes | None = None  # where it lies in the files
+    note: str = ""  # a mark, made before the first frame that has it
+    checksum: int | None = None
+
+
+_NO_ORIGIN = Origin()
 
 
 class Run:
@@ -29,12 +52,13 @@ class Run:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.journal = folder, Journal(folder, create=True)
         self._instrument, self._announce = settings.instrument, announce
+        self._is_past, self.backlog_at = False, 0.0  # Unix time of the last commit from a backlog
         try:
             saved = self.journal.record("summary")
             self.summary = unpack(saved, RunSummary) if saved else RunSummary(run_id)
             self.seq = self.journal.last_seq()
             self._check_settings(settings)
-            self._alerting, self._lock = Alerting(folder, self.journal, settings), threading.Lock()
+            self._alerting, self._lock = Alerting(folder, self.journal, settings), threading.RLock()
             if self.finished:
                 self._check_nothing_is_ignored(method)
             else:
@@ -52,38 +76,73 @@ class Run:
     def finished(self) -> bool:
         return self.summary.state == "finished"
 
+    def is_firing(self, rule: str) -> bool:
+        return f"{rule}/{WHOLE_RUN}" in self.summary.firing
+
     def mark(self, text: str) -> None:
         self.commit([Mark(text=text, frame=self.summary.frame, time_s=self.summary.time_s)])
+
+    def report(self, rule: str, trouble: str | None, relief: str = "") -> None:
+        """Fire one of `DAEMON_RULES`, or resolve it if there is no `trouble`. Saying so again does nothing."""
+        if self.is_firing(rule) == bool(trouble):  # as for nearly every frame, which need not wait for the lock
+            return
+        with self._lock:
+            if not self.finished and self.is_firing(rule) != bool(trouble):
+                alert = Alert(
+                    rule=rule,
+                    scope=WHOLE_RUN,
+                    state="firing" if trouble else "resolved",
+                    frame=self.summary.frame,
+                    time_s=self.summary.time_s,
+                    message=trouble or relief or DAEMON_RULES[rule],
+                )
+                self.commit([alert])
+
+    def abandon(self, field: str) -> None:
+        """Close a field whose open windows cannot be decided."""
+        with self._lock:
+            self.journal.close_field(field)
+
+    def finish(self) -> None:
+        with self._lock:
+            for rule in (STALLED, DISK_FULL):
+                self.report(rule, None, "The run is finished.")
+            self.commit([RunStatus(state="finished")])
 
     def commit(
         self,
         results: Sequence[Message],
         field: str = "",
         state: bytes | None = None,
-        checksum: int | None = None,
+        origin: Origin = _NO_ORIGIN,
         interval_s: float = 0.0,
     ) -> None:
         """Save a step's state, results and alerts at once, and only then publish them.
 
         A state that comes without a frame's report is the field's last.
         """
-        with self._lock:  # marks come from another thread than frames
-            for message, body in self._save(results, field, state, checksum, interval_s):
+        with self._lock:  # marks and the monitor's alerts come from other threads than frames
+            for message, body in self._save(results, field, state, origin, interval_s):
                 self._announce(message, body)
 
     def _save(
-        self, results: Sequence[Message], field: str, state: bytes | None, checksum: int | None, interval_s: float
+        self, results: Sequence[Message], field: str, state: bytes | None, origin: Origin, interval_s: float
     ) -> list[tuple[Message, bytes]]:
         journal, report = self.journal, next((m for m in results if isinstance(m, FrameReport)), None)
         summary, published = unpack(pack(self.summary), RunSummary), []  # a copy: other threads read the old one
         with journal.transaction(writes=True):
+            alerts: list[Alert] = []
             if report:
-                journal.put_frame(field, report.frame, checksum)
+                self._is_past = origin.waited_s is None
+                results = [*self._note_origin(report, origin), *results]
+                alerts += self._alerting.note(report, len(summary.live))
             if state is not None:
                 journal.put_state(field, state, flushed=report is None)
                 if (tally := Tally.of(field, results, interval_s)) and (tally.census or field in summary.live):
-                    results = [*results, *self._alerting.add(tally, state, list(summary.firing))]
-            for seq, result in enumerate(results, start=self.seq + 1):
+                    alerts += self._alerting.add(tally, state, list(summary.firing))
+            if field and self._is_past:
+                self.backlog_at, alerts = time.time(), [structs.replace(alert, past=True) for alert in alerts]
+            for seq, result in enumerate([*results, *alerts], start=self.seq + 1):
                 message = structs.replace(
                     result, instrument=self._instrument, run=self.id, seq=seq, published_at=time.time()
                 )
@@ -93,6 +152,15 @@ class Run:
             journal.put_record("summary", pack(summary))
         self.summary, self.seq = summary, self.seq + len(published)
         return published
+
+    def _note_origin(self, report: FrameReport, origin: Origin) -> list[Mark]:
+        self.journal.put_frame(report.field, report.frame, origin.checksum)
+        if origin.bookmark:
+            self.journal.put_bookmark(report.field, origin.bookmark)
+        if not origin.note or self.journal.record("note") == (note := origin.note.encode(errors="replace")):
+            return []
+        self.journal.put_record("note", note)
+        return [Mark(text=note.decode(), frame=self.summary.frame, time_s=self.summary.time_s)]
 
     def _check_nothing_is_ignored(self, method: Method) -> None:
         if self.journal.record("method") != pack(method) or not self._alerting.has_its_first_policy:

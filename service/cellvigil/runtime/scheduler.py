@@ -7,21 +7,24 @@ import time
 import zlib
 from collections import Counter, deque
 from concurrent.futures import BrokenExecutor, Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from dataclasses import field as default
 
 import numpy as np
 
 from cellvigil.errors import CellvigilError
 from cellvigil.frames import Exposure
-from cellvigil.messages import FrameReport, RunStatus, Unanalysed
+from cellvigil.messages import FrameReport, Unanalysed
 from cellvigil.runtime.metrics import Metrics
-from cellvigil.runtime.run import Run
+from cellvigil.runtime.run import Origin, Run
 from cellvigil.runtime.workers import Outcome, Workers
 
 log = logging.getLogger(__name__)
 LARGEST_BACKLOG_BYTES = 2**31
-_ATTEMPTS = 3  # a worker's death may be another frame's fault, or nobody's
+LONGEST_STEP_S = 120.0  # a worker that takes longer hangs; the largest image takes a tenth of this
+_ROOM_FRAMES, _ROOM_BYTES = 32, 2**29  # enough to choose fairly among; sources that can wait keep the rest
+_ATTEMPTS = 2  # on its own, since a worker's death may be nobody's fault
+_POISONED, _RETRY_EVERY = 3, 8  # after so many failures in a row, only every eighth frame of a field is tried
 
 
 @dataclass(eq=False)
@@ -30,8 +33,9 @@ class Job:
     field: str
     work: Exposure | FrameReport | None  # a report needs only committing; None flushes the field
     patience_s: float = float("inf")
-    checksum: int | None = None
+    origin: Origin = default(default_factory=Origin)
     attempts: int = 0
+    is_suspect: bool = False  # it was in hand when a worker died, and goes alone next
     is_new: bool | None = None  # None until the journal has been asked
     ticket: int = default(default_factory=itertools.count().__next__)
     received: float = default(default_factory=time.monotonic)
@@ -61,22 +65,31 @@ class Scheduler:
         self._stopping = self._wake = False
         self.waiting = self._backlog_bytes = 0
         self.failure: BaseException | None = None
+        self.work_s: deque[float] = deque(maxlen=20)  # of the latest frames
         # The thread's own:
         self._queues: dict[tuple[Run, str], deque[Job]] = {}
         self._skips: Counter[tuple[Run, str]] = Counter()
+        self._failures: Counter[tuple[Run, str]] = Counter()  # in a row
+        self._waiting_since = 0.0  # for the first of those in flight
         self._flying: dict[tuple[Run, str], Future[Outcome]] = {}  # for the job at the head of that queue
         self._thread = threading.Thread(target=self._serve, name="cellvigil-scheduler", daemon=True)
         self._thread.start()
 
-    def submit(self, run: Run, work: Exposure | FrameReport, patience_s: float | None) -> Future[None]:
+    @property
+    def has_room(self) -> bool:
+        return self.waiting < max(_ROOM_FRAMES, 2 * self._workers.count) and self._backlog_bytes < _ROOM_BYTES
+
+    def submit(self, run: Run, work: Exposure | FrameReport, origin: Origin, patience_s: float | None) -> Future[None]:
         """The future is done once the frame is committed.
 
         A frame with `patience_s` is live: it never blocks the caller, and is skipped if it has to wait longer.
         Any other is never skipped, and blocks the caller while the workers have enough to do.
         """
-        job = Job(run, work.stamp.field if isinstance(work, Exposure) else work.field, work, patience_s or float("inf"))
         if isinstance(work, Exposure):
-            job.checksum = zlib.crc32(np.ascontiguousarray(work.planes[0]).data)
+            origin = replace(origin, checksum=zlib.crc32(np.ascontiguousarray(work.planes[0]).data))
+        field = work.stamp.field if isinstance(work, Exposure) else work.field
+        job = Job(run, field, work, patience_s or float("inf"), origin)
+        job.received -= origin.waited_s or 0
         with self._changed:
             if patience_s is None:
                 self._changed.wait_for(lambda: self.waiting < 2 * self._workers.count + 1 or self.failure)
@@ -117,7 +130,7 @@ class Scheduler:
     def _serve(self) -> None:
         try:
             while self._take_arrivals():
-                while self._flying and next(iter(self._flying.values())).done():
+                while self._flying and (next(iter(self._flying.values())).done() or self._is_hanging()):
                     self._land(next(iter(self._flying)))
                 for key in self._queues:
                     self._clear_the_way(key)
@@ -154,11 +167,13 @@ class Scheduler:
             if not job.is_new:
                 self._retire(key)
             elif isinstance(work, FrameReport):
-                job.run.commit([work], job.field, checksum=job.checksum)
+                job.run.commit([work], job.field, origin=job.origin)
                 self._skips[key] += work.status == "skipped"
                 self._retire(key)
             elif time.monotonic() - job.received > job.patience_s:
                 self._forget_pixels(job, "skipped", f"overload: waited longer than {job.patience_s:g} s")
+            elif self._failures[key] >= _POISONED and work.stamp.frame % _RETRY_EVERY:
+                self._forget_pixels(job, "rejected", "damaged: the analysis of this field keeps failing")
             else:
                 return
 
@@ -173,6 +188,10 @@ class Scheduler:
         # One frame more than workers keeps them busy during a commit. A live frame waits here, where it can be skipped.
         if len(self._flying) >= self._workers.count + (job.patience_s == float("inf")):
             return False
+        if self._flying and any(self._queues[other][0].is_suspect for other in (key, *self._flying)):
+            return False
+        if not self._flying:
+            self._waiting_since = time.monotonic()
         assert not isinstance(job.work, FrameReport)
         self._metrics.stages.labels("queue").observe(time.monotonic() - job.received)
         self._flying[key] = self._workers.submit(job.run.journal.state(job.field), job.work)
@@ -184,28 +203,55 @@ class Scheduler:
         run = job.run
         if frame <= run.journal.last_frame(job.field):
             known = run.journal.checksum(job.field, frame)
-            if None not in (known, job.checksum) and known != job.checksum:
+            if None not in (known, job.origin.checksum) and known != job.origin.checksum:
                 raise CellvigilError(f"{run.folder} holds the results of other images. Choose another --out.")
             return True
         if run.finished:
             raise CellvigilError(f"The run in {run.folder} is finished and takes no more frames. Choose another --out.")
         return False
 
+    def _is_hanging(self) -> bool:
+        return time.monotonic() - self._waiting_since > LONGEST_STEP_S
+
     def _land(self, key: tuple[Run, str]) -> None:
         job, future = self._queues[key][0], self._flying.pop(key)
-        job.attempts += 1
-        if (error := future.exception()) is None:
+        self._waiting_since = time.monotonic()
+        if not future.done():
+            self._workers.kill()
+            self._start_over(key, TimeoutError("a worker hung"))
+        elif isinstance(error := future.exception(), BrokenExecutor):
+            self._start_over(key, error)
+        elif error:
+            self._fail(key, error)
+        else:
             outcome, began = future.result(), time.monotonic()
             interval_s = job.work.interval_s if isinstance(job.work, Exposure) else 0.0
-            job.run.commit(outcome.messages, job.field, outcome.state, job.checksum, interval_s)
+            job.run.commit(outcome.messages, job.field, outcome.state, job.origin, interval_s)
             ended = time.monotonic()
             self._metrics.observe(outcome.seconds | {"commit": ended - began, "total": ended - job.received})
+            self.work_s.append(sum(outcome.seconds.values()) + ended - began)
+            del self._failures[key]
             self._retire(key)
-        elif isinstance(error, BrokenExecutor) and job.attempts < _ATTEMPTS:
-            log.warning("A worker has died. Its frame goes to a new one.")
-            self._flying.clear()  # later frames are done again too, to keep the order
-        elif job.work is None:
-            raise error
+
+    def _start_over(self, key: tuple[Run, str], error: BaseException) -> None:
+        """All the workers are gone. Which frame is to blame shows when each is done alone."""
+        job = self._queues[key][0]
+        job.attempts += not self._flying
+        for other in (key, *self._flying):
+            self._queues[other][0].is_suspect = True
+        self._flying.clear()
+        if job.attempts < _ATTEMPTS:
+            log.warning("A worker has died or hung. Its frame goes to a new one.")
+        else:
+            self._fail(key, error)
+
+    def _fail(self, key: tuple[Run, str], error: BaseException) -> None:
+        job = self._queues[key][0]
+        self._failures[key] += 1
+        if job.work is None:
+            log.error("The last frames of %s cannot be decided, and stay out of the tables", job.field, exc_info=error)
+            job.run.abandon(job.field)
+            self._retire(key)
         else:
             log.error("The analysis of a frame of %s failed", job.field, exc_info=error)
             self._forget_pixels(job, "rejected", f"damaged: its analysis failed ({type(error).__name__})")
@@ -233,7 +279,7 @@ class Scheduler:
                         self._accept(Job(run, name, None))
                 continue
             if not run.finished:
-                run.commit([RunStatus(state="finished")])
+                run.finish()
             self._skips = Counter({key: count for key, count in self._skips.items() if key[0] is not run})
             self._queues = {key: queue for key, queue in self._queues.items() if key[0] is not run}
             with self._changed:

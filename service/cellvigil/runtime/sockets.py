@@ -2,18 +2,57 @@
 
 import threading
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from ipaddress import ip_address
+from types import SimpleNamespace
 
 import zmq
 
 from cellvigil.errors import CellvigilError
+from cellvigil.keys import Keys
 from cellvigil.settings import option_name
 
 Socket = zmq.Socket[bytes]
+_MOST_UNREAD = 16  # replies kept for a client that asks and does not read
 
 
-def bind(context: zmq.Context[Socket], kind: int, address: str, setting: str, largest_request: int = 2**16) -> Socket:
+def check_exposure(host: str, setting: str, keys: Keys | None) -> None:
+    is_local = host.lower() == "localhost"
+    with suppress(ValueError):
+        is_local = ip_address(host.strip("[]")).is_loopback
+    if not (is_local or keys):
+        cause = f"{option_name(setting)} would be open to other computers on {host}, where anyone could use it"
+        raise CellvigilError(f"{cause}. Make keys with `cellvigil keys DIR` and give --keys DIR, or use 127.0.0.1.")
+
+
+@contextmanager
+def guarded_context(keys: Keys | None) -> Iterator[zmq.Context[Socket]]:
+    """CURVE alone would let in any client that knows the daemon's public key."""
+    with ExitStack() as parts:
+        context = zmq.Context()
+        parts.callback(context.destroy)
+        if keys:
+            from zmq.auth.thread import ThreadAuthenticator  # asyncio is slow to load
+
+            known, guard = keys.public("client"), ThreadAuthenticator(context)
+            guard.start()
+            parts.callback(guard.stop)
+            guard.configure_curve_callback("*", SimpleNamespace(callback=lambda _, key: key == known))
+        yield context
+
+
+def bind(
+    context: zmq.Context[Socket], kind: int, address: str, setting: str, keys: Keys | None, largest_request: int = 2**16
+) -> Socket:
+    if not address.startswith(("ipc://", "inproc://")) and "://" in address:
+        check_exposure(address.partition("://")[2].rpartition(":")[0], setting, keys)
     socket = context.socket(kind)
     socket.linger, socket.maxmsgsize = 2000, largest_request
+    if kind == zmq.ROUTER:
+        socket.sndhwm = _MOST_UNREAD
+    if keys:
+        keys.arm_daemon(socket)
     try:
         socket.bind(address)
     except zmq.ZMQError as error:

@@ -80,6 +80,11 @@ class Workers:
             future = self._pool.submit(_step, saved, exposure)
         return future
 
+    def kill(self) -> None:
+        """End workers that hang. Their futures are not to be waited for."""
+        self._pool.shutdown(kill_workers=True)
+        self._pool = self._new_pool()
+
     def close(self, abruptly: bool = False) -> None:
         self._pool.shutdown(kill_workers=abruptly)
 

@@ -9,7 +9,9 @@ import numpy as np
 from useq import MDAEvent, MDASequence
 
 from cellvigil.arrays import Image
-from cellvigil.frames import Affine, Frame, Stamp, field_id, middle_plane, to_grey
+from cellvigil.frames import Affine, Frame, Missing, Stamp, field_id, middle_plane, stage_affine, to_grey
+
+_STILL_UM, _MOVED_UM = 1.0, 100.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Assembler:
         self._last_planes: dict[tuple[str, int], dict[str, int]] = {}  # (field, t) -> the index of its last plane
         self._read_up_to: int | None = None
         self._open: dict[tuple[str, int], list[Plane]] = {}
+        self._stage = np.full(2, np.nan)  # x, y as read back for the last frame
         self._next_frame: dict[str, int] = defaultdict(int)
 
     def add(self, plane: Plane) -> list[Frame]:
@@ -112,16 +115,21 @@ class Assembler:
             {axis: value for axis, value in _index(first.event).items() if axis in ("t", "p", "g")},
             self._to_stage(first),
         )
-        return Frame(stamp, channels, self._channel_names, first.meta.get("pixel_size_um") or None, self._interval_s)
+        pixel_size_um, missing = first.meta.get("pixel_size_um") or None, self._check_the_move(first)
+        return Frame(stamp, {} if missing else channels, self._channel_names, pixel_size_um, self._interval_s, missing)
 
     def _to_stage(self, plane: Plane) -> Affine | None:
-        """Micro-Manager's affine turns pixels from the image's centre into µm from the stage's position."""
         position = plane.meta.get("position") or {"x": plane.event.x_pos, "y": plane.event.y_pos}
-        if not any(self._affine or ()) or position.get("x") is None or position.get("y") is None:
-            return None
-        a, b, _, d, e, _ = map(float, self._affine)
-        middle_y, middle_x = ((side - 1) / 2 for side in plane.image.shape[:2])
-        return a, b, position["x"] - a * middle_x - b * middle_y, d, e, position["y"] - d * middle_x - e * middle_y
+        return stage_affine(self._affine or (0,) * 6, position.get("x"), position.get("y"), plane.image.shape)
+
+    def _check_the_move(self, plane: Plane) -> Missing | None:
+        """The engine only logs a failed move, and takes the last field again under the new one's name."""
+        position = plane.meta.get("position") or {}
+        move = np.array([(plane.event.x_pos, plane.event.y_pos), (position.get("x"), position.get("y"))], float)
+        (asked, went), self._stage = np.hypot(*(move - self._stage).T), move[1]
+        if went < _STILL_UM and asked > _MOVED_UM:
+            return "rejected", f"wrong place: the stage did not move, and is {asked:.0f} µm off"
+        return None
 
 
 def planned_interval(sequence: MDASequence) -> float | None:

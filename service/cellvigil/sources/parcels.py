@@ -4,9 +4,13 @@ A sender numbers its parcels, and keeps each until the daemon has settled it: co
 sends the one after the last that the daemon has received. A restarted daemon thereby gets every unsettled one again.
 """
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
 
 from cellvigil.frames import Frame, SafeName
+
+_NOTHING = Raw(b"\xc0")
 
 
 class Parcel(Struct, frozen=True):
@@ -16,9 +20,10 @@ class Parcel(Struct, frozen=True):
 
 class Dispatch(Struct, frozen=True):
     sender: SafeName
-    settled: int  # as far as the sender knows
-    number: int = 0
-    parcel: Parcel | None = None  # None to ask only
+    settled: Annotated[int, Meta(ge=0, lt=2**62)]  # as far as the sender knows
+    number: int = 0  # 0 to ask only
+    parcel: Raw = _NOTHING  # packed
+    waited_s: Annotated[float, Meta(ge=0)] | None = 0.0  # at the sender; None for a backlog
 
 
 class Receipt(Struct, frozen=True):
@@ -26,3 +31,5 @@ class Receipt(Struct, frozen=True):
     settled: int
     replay: str  # the address of the replay socket
     problem: str = ""  # the latest reason why this sender's frames could not be analysed
+    has_room: bool = True  # for another parcel
+    has_space: bool = True  # on its disk

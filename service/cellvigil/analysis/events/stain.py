@@ -59,6 +59,7 @@ class Stain(Struct):
     background: float = 0.0  # the highest so far
     frames: list[int] = []  # in which it was imaged of late
     waits: bool = False  # the last of those has to be confirmed by the next
+    corners: Floats | None = None  # of the last image
     # Where there is no other channel to measure the drift on:
     image: Image = field(default_factory=lambda: np.empty((0, 0), np.uint8))
     origin: Floats = field(default_factory=lambda: np.zeros(2))
@@ -94,17 +95,20 @@ class Stain(Struct):
         waits = not is_first and now_s - (self.last_time_s or 0) <= _CONFIRM_WITHIN_S
         typical = float(np.median([spot.height for spot in self.spots])) if self.spots else 0.0
         lit = heights >= max(_LIT * noise, _LEAST_SHARE * typical)
-        # A faint spot of the first image is remembered too, or its rise above the noise would pass for a death.
-        for peak in np.setdiff1d(np.flatnonzero(lit | is_first & (peaks[:, 2] > _LIT - 1.5)), new[chosen]).tolist():
+        # So has what a move of the stage brings into view.
+        corners = view.corners if self.corners is None else self.corners
+        is_old = is_first | ((points < corners[0] - 1) | (points > corners[1] + 1)).any(axis=1)
+        # A faint one of those is remembered too, or its rise above the noise would pass for a death.
+        for peak in np.setdiff1d(np.flatnonzero(lit | is_old & (peaks[:, 2] > _LIT - 1.5)), new[chosen]).tolist():
             self.count += 1
             self.spots.append(spot := Spot(self.count, points[peak], float(heights[peak]), now_s))
-            if waits:
+            if waits and not is_old[peak]:
                 spot.unconfirmed = view
             elif lit[peak]:
-                onsets.append(Onset(view, spot.point, spot.number, is_death=not is_first))
+                onsets.append(Onset(view, spot.point, spot.number, is_death=not is_old[peak]))
         self.last_time_s, self.background = now_s, max(self.background, glow.background)
         self.frames.append(view.stamp.frame)
-        self.waits = waits
+        self.waits, self.corners = waits, view.corners
         return onsets
 
     def decided_through(self, frame: int) -> int:

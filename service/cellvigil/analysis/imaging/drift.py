@@ -1,5 +1,7 @@
 """Rigid drift between two frames of a field."""
 
+from typing import NamedTuple
+
 import cv2
 import numpy as np
 from scipy import fft
@@ -12,27 +14,34 @@ _JUMP_PX = 6
 _JUMP_ADVANTAGE = 1.5  # in a sparse field one cell may look like another; a real jump beats standing still clearly
 
 
-def measure_drift(before: Image, after: Image) -> Ints:
-    """The whole pixels (x, y) by which the scene moved, or zero where the images do not show it.
+class Drift(NamedTuple):
+    shift: Ints  # the whole pixels (x, y) by which the scene moved, or zero where the images do not show it
+    likeness: float  # the images' correlation at their best match
 
-    Plain correlation of the cell-sized detail is used. Phase correlation would stress the camera's own
+
+def measure_drift(before: Image, after: Image) -> Drift:
+    """Plain correlation of the cell-sized detail is used. Phase correlation would stress the camera's own
     pattern, which stays put when the stage does not.
     """
     still = np.zeros(2, np.int64)
-    if min(after.shape) < 32:
-        return still
-    first, second = _detail(before), _detail(after)
-    shape = tuple(fft.next_fast_len(side, real=True) for side in first.shape)
-    correlation = fft.irfft2(fft.rfft2(second, shape) * fft.rfft2(first, shape).conj(), shape)
-    row, column = np.unravel_index(correlation.argmax(), shape)
-    peak = correlation[row, column]
-    if peak <= _LEAST_CORRELATION * cv2.norm(first) * cv2.norm(second):
-        return still
+    if min(after.shape) < 32 or before.shape != after.shape:
+        return Drift(still, 0.0)
+    correlation = correlate(detail(before), detail(after))
+    row, column = np.unravel_index(correlation.argmax(), correlation.shape)
+    peak = float(correlation[row, column])
+    if peak <= _LEAST_CORRELATION:
+        return Drift(still, peak)
     shift = 2 * np.array([_summit(correlation[row], int(column)), _summit(correlation[:, column], int(row))])
     if np.hypot(*shift) > _JUMP_PX and peak < _JUMP_ADVANTAGE * correlation[0, 0]:
-        return still
-    whole: Ints = np.rint(shift).astype(np.int64)
-    return whole
+        return Drift(still, peak)
+    return Drift(np.rint(shift).astype(np.int64), peak)
+
+
+def correlate(first: Floats, second: Floats) -> Floats:
+    """The normalised correlation for each circular shift."""
+    shape = tuple(fft.next_fast_len(side, real=True) for side in first.shape)
+    products: Floats = fft.irfft2(fft.rfft2(second, shape) * fft.rfft2(first, shape).conj(), shape)
+    return products / np.float32(max(cv2.norm(first) * cv2.norm(second), 1e-9))
 
 
 def align(before: Image, drift: Ints, after: Image) -> Image:
@@ -44,10 +53,11 @@ def align(before: Image, drift: Ints, after: Image) -> Image:
     return cv2.warpAffine(before, move, size, after.copy(), cv2.INTER_NEAREST, cv2.BORDER_TRANSPARENT)
 
 
-def _detail(image: Image) -> Floats:
+def detail(image: Image) -> Floats:
+    """What is about the size of a cell, at half the resolution."""
     half = cv2.pyrDown(image).astype(np.float32) - np.float32(NEUTRAL)
-    detail: Floats = half - cv2.blur(half, (9, 9))
-    return detail
+    fine: Floats = half - cv2.blur(half, (9, 9))
+    return fine
 
 
 def _summit(profile: Floats, at: int) -> float:

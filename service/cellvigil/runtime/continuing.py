@@ -1,0 +1,60 @@
+"""Decides whether an acquisition continues a run, and finds where a run had got to in its files."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from cellvigil.codec import unpack
+from cellvigil.frames import Exposure
+from cellvigil.runtime.calibration import calibrate
+from cellvigil.runtime.journal import FILE, Journal
+from cellvigil.settings import Settings
+from cellvigil.sources.gathering import Gathered, Gathering
+from cellvigil.sources.recording import Bookmark, Recording
+
+FIELDS_COMPARED = 3
+_CLOCK_SLACK_S = 60.0
+
+
+def saved_recording(folder: Path) -> Recording:
+    """That of the run in `folder`, or a new one."""
+    if not (folder / FILE).exists():
+        return Recording()
+    with closing(Journal(folder, create=True)) as journal:
+        return Recording({field: unpack(packed, Bookmark) for field, packed in journal.bookmarks()})
+
+
+def obstacle(old: Gathering, new: Gathering, settings: Settings, longest_pause_s: float = math.inf) -> str:
+    """Why `new` cannot continue `old`; an empty string if it can.
+
+    The next plate is often imaged from the same position list, so only the images can tell. In doubt it is another.
+    """
+    from cellvigil.analysis.imaging.sameness import shows_the_same_place  # OpenCV is slow to load
+
+    labels = [gathering.layout.plan.labels for gathering in (old, new)]
+    if all(labels) and labels[0] != labels[1]:
+        return "its positions are other ones"
+    ended_at = max((shot.acquired_at or 0 for g in old.last_of(old.places[0]) if (shot := g.read().shot)), default=0)
+    if ended_at and (began_at := new.began_at()) and not -_CLOCK_SLACK_S <= began_at - ended_at <= longest_pause_s:
+        return "it began before the other ended" if began_at < ended_at else "the pause is too long"
+
+    def exposures(gathering: Gathering, frames: list[Gathered]) -> Iterator[Exposure]:
+        for gathered in frames:
+            frame, _ = Recording().add(gathering, gathered.read())
+            if isinstance(work := calibrate(frame, settings, is_still=True), Exposure):
+                yield work
+
+    places = new.places[:FIELDS_COMPARED]
+    # Two frames on either side, since the one next to a pause is often dark or blurred.
+    before = {place: list(exposures(old, old.last_of(place))) for place in old.places[: FIELDS_COMPARED + 1]}
+    votes = 0
+    for place in places:
+        elsewhere = [frames[-1].planes[0] for other, frames in before.items() if other != place and frames]
+        votes += any(
+            now.pixel_size_um == then.pixel_size_um
+            and shows_the_same_place(now.planes[0], then.planes[0], elsewhere, now.pixel_size_um)
+            for now in exposures(new, new.first_of(place))
+            for then in before.get(place, [])
+        )
+    return "" if votes > len(places) / 2 else "its images do not show the same cells"

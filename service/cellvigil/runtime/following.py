@@ -1,0 +1,179 @@
+"""Feeds one run from files that are being written."""
+
+import logging
+import math
+from collections import deque
+from concurrent.futures import Future
+from contextlib import suppress
+from pathlib import Path
+
+from cellvigil.codec import pack
+from cellvigil.errors import CellvigilError
+from cellvigil.runtime.calibration import calibrate
+from cellvigil.runtime.continuing import FIELDS_COMPARED, obstacle, saved_recording
+from cellvigil.runtime.daemon import Daemon
+from cellvigil.runtime.export import is_wound_up
+from cellvigil.runtime.run import STALLED, UNANALYSED, Origin, Run
+from cellvigil.sources.backlog import Backlog
+from cellvigil.sources.gathering import Gathered, Gathering
+from cellvigil.sources.layouts.detection import detect
+from cellvigil.sources.parcels import Parcel
+from cellvigil.sources.recording import Recording
+
+log = logging.getLogger(__name__)
+LONGEST_PAUSE_S = 2 * 3600.0  # after an acquisition that was stopped early
+_LAST_FILES_S = 2.0  # for the other positions' files, when the first are closed
+
+
+class OtherImagesError(CellvigilError):
+    """The files are not those that the run was made from."""
+
+
+class Follower:
+    """After an outage it starts afresh from the journal's bookmarks, just as after a restart."""
+
+    def __init__(self, daemon: Daemon, path: Path, run_id: str, folder: Path, may_continue: bool) -> None:
+        self._daemon, self._settings, self._may_continue = daemon, daemon.settings, may_continue
+        self.path, self._run_id, self._folder = path, run_id, folder
+        self.is_done = self._has_looked = self._is_out_of_reach = False
+        self._is_resting = False  # its acquisition has ended, and another may continue it
+        self._is_overtaken = False  # another has begun since its last frame
+        self._run: Run | None = None
+        self._recording, self._backlog = Recording(), Backlog()
+        self._gathering: Gathering | None = None
+        self._uncommitted: deque[Future[None]] = deque()
+
+    @property
+    def has_begun(self) -> bool:
+        return self._run is not None
+
+    def turn(self, now: float, scans: bool) -> bool:
+        """Deliver what is ready, as far as the daemon has room. Returns whether anything is under way."""
+        while self._uncommitted and self._uncommitted[0].done():
+            self._uncommitted.popleft().result()
+        try:
+            if scans and self._gathering:
+                self._gathering.scan(now)
+            elif scans and not self._uncommitted:
+                self._open(now)
+            if self._gathering and not self._daemon.monitor.has_space:
+                self._backlog = Backlog(self._gathering.waiting)
+            while self._gathering and self._daemon.has_room and (gathered := self._gathering.take(now)):
+                self._deliver(self._gathering, gathered, now)
+        except OSError as error:
+            if not self._is_out_of_reach:
+                log.warning("%s is out of reach (%s). Waiting for it.", self.path, error.strerror or error)
+            self._gathering, self._is_out_of_reach = None, True
+        if self._run and not self._uncommitted and not self.is_done:
+            self._consider_the_end(self._run, now)
+        return bool(self._uncommitted or (self._gathering and self._gathering.last_listed_at == now))
+
+    def offer(self, new: Gathering, now: float) -> bool | None:
+        """Take on an acquisition if it continues this run. None if that cannot be told yet."""
+        old = self._gathering
+        if self.is_done or old is None:
+            return False if self._has_looked else None
+        if self._uncommitted or (old.waiting and now - old.last_listed_at < 2 * _LAST_FILES_S):
+            return None
+        if not self._recording.bookmarks:
+            return False
+        wanted = min(FIELDS_COMPARED, len(old.places))
+        is_whole = len(new.places) >= wanted and all(new.is_whole(place, now) for place in new.places[:wanted])
+        if not (is_whole or new.layout.is_closed or any(len(new.first_of(place)) > 1 for place in new.places)):
+            return None
+        if cause := obstacle(old, new, self._settings, self._settings.finish_after or LONGEST_PAUSE_S):
+            log.info("%s does not continue %s: %s.", new.layout.path.name, self.path.name, cause)
+            return False
+        if old.waiting:  # Studio crashed in the middle of these
+            old.finished = True
+            return None
+        self._recording.join(new)
+        self.path, self._gathering, self._backlog = new.layout.path, new, Backlog(new.waiting)
+        log.info("%s continues run %s.", self.path, self._run_id)
+        return True
+
+    def make_way(self, for_good: bool = False) -> None:
+        """Another acquisition has begun. One that has ended is finished now, and one that has not when it stalls."""
+        self._is_overtaken = True
+        if for_good:
+            self._finish()
+
+    def refuse(self, error: CellvigilError) -> None:
+        """Leave the images where they are for a better command, and let people know."""
+        self.is_done = True
+        log.error("%s is not analysed. %s", self.path, error)
+        with suppress(CellvigilError):  # the journal itself may be the cause
+            run = self._daemon.run(self._run_id, self._folder)
+            run.report(UNANALYSED, f"{self.path.name} is not being analysed. {error}")
+            self._daemon.monitor.expect_nothing(run)
+
+    def wait(self) -> None:
+        for future in self._uncommitted:
+            future.result()
+
+    def _open(self, now: float) -> None:
+        recording = self._recording = saved_recording(self._folder)
+        is_history, self._has_looked = self._may_continue and is_wound_up(self._folder), True
+        if recording.bookmarks and not is_history:  # the files may never come back
+            self._expect(next(iter(recording.bookmarks.values())).interval_s)
+        if (layout := detect(self.path, self._settings.pattern)) is None:
+            return
+        gathering = Gathering(layout, False, self._settings.interval)
+        gathering.scan(now)
+        if not gathering.waiting:
+            return
+        if not recording.resume(gathering):
+            raise OtherImagesError(f"{self._folder} holds the results of other images. Choose another --out.")
+        if gathering.waiting and (is_history or (self._run and self._run.finished)):
+            raise CellvigilError(
+                f"The run in {self._folder} is finished and takes no more frames. Choose another --out."
+            )
+        if is_history:
+            self.is_done = True
+            return
+        log.info("%s %s: %s.", "Back at" if self._is_out_of_reach else "Following", self.path, layout.description)
+        self._gathering, self._backlog, self._is_out_of_reach = gathering, Backlog(gathering.waiting), False
+
+    def _expect(self, interval_s: float | None) -> Run:
+        self._run, self._is_resting = self._daemon.run(self._run_id, self._folder), False
+        fields = self._gathering.layout.plan.positions if self._gathering else 0
+        self._daemon.monitor.expect(self._run, self._settings.interval or interval_s or 0, fields)
+        return self._run
+
+    def _deliver(self, gathering: Gathering, gathered: Gathered, now: float) -> None:
+        frame, bookmark = self._recording.add(gathering, gathered)
+        calibrate(frame, self._settings)  # what the settings leave open is heard before anything is written
+        self._expect(frame.interval_s).report(UNANALYSED, None)
+        waited_s = self._backlog.take(now - gathered.ready_at, gathering.waiting)
+        origin = Origin(waited_s, pack(bookmark), bookmark.leg.note)
+        self._uncommitted.append(self._daemon.deliver(Parcel(self._run_id, frame), origin=origin))
+        self._is_overtaken &= waited_s is None
+
+    def _consider_the_end(self, run: Run, now: float) -> None:
+        gathering = self._gathering
+        if (run.finished and gathering) or (self._is_overtaken and (self._is_resting or run.is_firing(STALLED))):
+            self._finish()
+            return
+        if gathering is None:
+            return
+        quiet_s, is_complete = now - gathering.last_listed_at, gathering.has_met_its_plan
+        has_ended = (is_complete or gathering.layout.is_closed) and quiet_s >= _LAST_FILES_S and not gathering.waiting
+        patience_s = LONGEST_PAUSE_S * (self._may_continue and not is_complete) if has_ended else math.inf
+        if self._settings.finish_after and (self._may_continue or not has_ended):
+            patience_s = self._settings.finish_after
+        if quiet_s >= patience_s:
+            self._finish()
+        elif has_ended and not self._is_resting:
+            self._is_resting = True
+            run.report(STALLED, None, "The acquisition has ended.")
+            self._daemon.monitor.expect_nothing(run)
+            self._daemon.export(run)
+            log.info("%s has ended. For %.0f min, a new acquisition can continue it.", self.path, patience_s / 60)
+
+    def _finish(self) -> None:
+        if self._gathering and self._gathering.waiting:  # what was never completed is accounted for first
+            self._gathering.finished = True
+            return
+        if self._run and not self.is_done:
+            self._uncommitted.append(self._daemon.deliver(Parcel(self._run_id, None)))
+        self.is_done = True
