@@ -76,7 +76,7 @@ def main(data: Path, work: Path) -> None:
     psc = read_labelled_set(data / "psc", "silver", PSC_TRAINING)
     u373 = read_labelled_set(data / "u373", "silver", [range(115)])
     usiigaci = read_labelled_set(data / "usiigaci", "masks", [range(i, i + 1) for i in range(45)])
-    labels = read_rows(Path(__file__).with_name("labels.csv"))
+    labels = list(read_rows(Path(__file__).with_name("labels.csv")))
     torch.manual_seed(0)
     network = UNet()
 

@@ -4,11 +4,13 @@ import threading
 from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
+from wsgiref.types import WSGIApplication
 
 from msgspec import structs
 
 from cellvigil.codec import pack
 from cellvigil.frames import new_run_id
+from cellvigil.keys import Keys
 from cellvigil.messages import Message
 from cellvigil.protocol import RunSummary
 from cellvigil.runtime.continuing import saved_recording
@@ -41,7 +43,7 @@ def analyze_series(
     series: Series, settings: Settings, observer: Callable[[Message], object] | None, stop: threading.Event
 ) -> RunSummary:
     settings, run = structs.replace(settings, intake=None), new_run_id()
-    with Daemon(settings, observer, most_fields=series.fields) as daemon:
+    with Daemon(settings, observer, series.fields, pages=pages_for(settings)) as daemon:
         daemon.run(run)  # a change of the settings is reported before one of the images
         for frame, bookmark in series.frames(saved_recording(settings.folder())):
             daemon.deliver(Parcel(run, frame), live=False, origin=Origin(None, pack(bookmark), bookmark.leg.note))
@@ -50,3 +52,12 @@ def analyze_series(
         else:
             daemon.deliver(Parcel(run, None), live=False).result()
     return daemon.summarise().runs[0]
+
+
+def pages_for(settings: Settings) -> WSGIApplication | None:
+    """The dashboard of the folder of results, if there is a port for it."""
+    if not settings.http:
+        return None
+    from cellvigil.web.app import dashboard
+
+    return dashboard(settings.folder(), has_token=Keys.at(settings.keys) is not None)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, TypeVar
 import numpy as np
 from msgspec import Meta, Struct
 
-from cellvigil.arrays import Image
+from cellvigil.arrays import Floats, Image, Ints
 
 T = TypeVar("T")
 SafeName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z")]  # fit for a topic and for a path
@@ -61,6 +61,15 @@ class Exposure(Struct, frozen=True):
     @property
     def planes(self) -> list[Image]:
         return [plane for plane in (self.image, self.stain) if plane is not None]
+
+
+class Picture(Struct, frozen=True):
+    """A frame as it was analysed, kept to be looked at and learned from."""
+
+    jpeg: bytes  # flattened, at the model's scale
+    zoom: tuple[float, float]  # acquired pixels per pixel of the picture, in x and y
+    centres: Floats  # (n, 2) x, y of each cell, in the picture
+    rays: Ints  # (n, directions) half pixels from each centre to its cell's edge, at equal angles
 
 
 def field_id(position: int, tile: int | None = None) -> str:

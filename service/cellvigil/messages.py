@@ -72,6 +72,7 @@ class Located(AboutFrame, frozen=True, kw_only=True):
     stage_um: tuple[float, float] | None
     probability: float
     decided_frame: int  # the newest frame that had been seen
+    model: str = ""  # the id of the model that decided it
 
 
 class Candidate(Located, frozen=True, kw_only=True, tag="candidate"):
@@ -80,6 +81,8 @@ class Candidate(Located, frozen=True, kw_only=True, tag="candidate"):
     id: str
     kind: Literal["rounding", "birth"]
     status: Literal["announced", "confirmed", "retracted"]
+    track: int | None = None  # of a confirmed rounding
+    deadness: float | None = None  # likewise: how dead the cell looked from then on, 0 to 1; None if it divided
 
     @property
     def topic(self) -> str:
@@ -104,6 +107,7 @@ class Death(Located, frozen=True, kw_only=True, tag="death"):
 
     kind: ClassVar = "death"
     track: int | None  # None for a stained nucleus where no cell was tracked
+    deadness: float | None = None  # how dead it looked, 0 to 1, apart from the logic of its track; None by a stain
 
     @property
     def topic(self) -> str:

@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from cellvigil.arrays import Floats
 from cellvigil.errors import CellvigilError
@@ -43,16 +43,30 @@ class Weights(Struct, frozen=True):
     patch_filter: Filter
     births: BirthCrf
     states: StateCrf
+    zoom: float = 1.0  # of the images, before the network sees them
 
 
 class Model(Struct, frozen=True):
     network: bytes
     weights: Weights
 
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self._text()).hexdigest()[:8]
+
     def save(self, folder: Path) -> None:
-        text = msgspec.json.encode(self.weights, enc_hook=lambda array: array.round(6).tolist())
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / "network.onnx").write_bytes(self.network)
-        (folder / "model.json").write_bytes(text + b"\n")
+        (folder / "model.json").write_bytes(self._text())
+
+    def with_network(self, network: bytes) -> "Model":
+        return Model(network, structs.replace(self.weights, network_sha256=hashlib.sha256(network).hexdigest()))
+
+    def _text(self) -> bytes:
+        """Defaults are left out, so that a model keeps its id when later releases add more."""
+        values = {f.name: getattr(self.weights, f.name) for f in structs.fields(Weights)}
+        own = {f.name: values[f.name] for f in structs.fields(Weights) if f.required or values[f.name] != f.default}
+        return msgspec.json.encode(own, enc_hook=lambda array: array.round(6).tolist()) + b"\n"
 
 
 class Method(Struct, frozen=True):

@@ -93,6 +93,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         _about("URL", "fetched every minute while all is well (default: $CELLVIGIL_HEARTBEAT)"),
     ] = None
     outlines: Annotated[bool, _about("", "add the cells' outlines to the provisional tracks")] = False
+    picture_gb: Annotated[
+        float, _about("GB", "of disk for the pictures of a run that the dashboard shows (default: 4)", ge=0, le=1e6)
+    ] = 4.0
     instrument: Annotated[str, _about("NAME", "this microscope's name in messages (default: microscope)")] = (
         "microscope"
     )
@@ -107,7 +110,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     publish: Annotated[str | None, _about("ADDRESS", f"the PUB socket, as in {PORTS['publish']}")] = None
     replay: Annotated[str | None, _about("ADDRESS", f"the replay socket, as in {PORTS['replay']}")] = None
     intake: Annotated[str | None, _about("ADDRESS", f"where attach() sends frames, as in {PORTS['intake']}")] = None
-    http: Annotated[str | None, _about("HOST:PORT", f"/metrics and /healthz, as in {PORTS['http']}")] = None
+    http: Annotated[str | None, _about("HOST:PORT", f"the dashboard, /metrics and /healthz, as in {PORTS['http']}")] = (
+        None
+    )
     keys: Annotated[
         Path | None, _about("DIR", "from `cellvigil keys`; needed off loopback (default: $CELLVIGIL_KEYS)")
     ] = None

@@ -5,7 +5,7 @@ import pytest
 from msgspec import structs
 
 from cellvigil import Death, Tracks
-from cellvigil.analysis.adherent import Adherent
+from cellvigil.analysis.pipeline import Pipeline
 from cellvigil.runtime.daemon import method_of
 from cellvigil.settings import Settings
 from helpers import PIXEL_UM, exposure, stain_image
@@ -13,7 +13,7 @@ from helpers import PIXEL_UM, exposure, stain_image
 
 @pytest.fixture(scope="module")
 def stained():
-    return Adherent(method_of(Settings(death_stain="Sytox")))
+    return Pipeline(method_of(Settings(death_stain="Sytox")))
 
 
 def run(analysis, images, stains):

@@ -43,6 +43,7 @@ def test_a_file_from_notepad_and_options_that_overrule_it(tmp_path):
         tmp_path / "µ results",
         1,
     )
+    assert choose_pixel_size(0.5, make_settings({"pixel_size": 0.65})) == 0.65
     assert choose_pixel_size(0.5, make_settings({"cell_diameter": 20}, config)) == 1.3
 
 

@@ -244,3 +244,51 @@ def test_a_backlog_is_told_once_and_as_past(movie, tmp_path, webhook):
     (told,) = webhook.received
     assert told["title"].endswith("past: frames rejected")
     assert "It was over at the backlog's end" in told["message"]
+
+
+def test_a_share_that_comes_back_is_not_analysed_twice_and_a_reused_name_is(movie, tmp_path):
+    root, away, out = tmp_path / "root", tmp_path / "away", tmp_path / "out"
+    first = acquire(StackStudio, root / "exp_1", movie[:3], times=100)
+    acquire(StackStudio, root / "drug_1", movie[3:6], began_at=first.began_at + 1800)
+    (root / "dangling").symlink_to(tmp_path / "nowhere")
+    with watched(root, out) as watch:
+        watch.wait_for(1, cellvigil.RunStatus, state="finished")
+        root.rename(away)
+        root.mkdir()
+        time.sleep(1.2)
+        root.rmdir()
+        away.rename(root)
+        time.sleep(1.2)
+        assert [m.run for m in watch.of(cellvigil.FrameReport)] == ["exp_1"] * 6
+    shutil.rmtree(root)
+    acquire(StackStudio, root / "exp_1", another_culture(2))
+    with watched(root, out) as watch:
+        watch.wait_for(1, cellvigil.RunStatus, run="exp_1-2", state="finished")
+
+
+def test_an_acquisition_that_crashed_in_its_first_round_does_not_hide_the_next(movie, tmp_path):
+    root, labels = tmp_path / "root", ["a", "b"]
+    first = StackStudio(root / "exp_1", 100, labels)
+    for position in range(2):
+        first.save(movie[position * 20], 0, position)
+    with watched(root, tmp_path / "out") as watch:
+        watch.wait_for(2, cellvigil.FrameReport)
+        StackStudio(root / "exp_2", 100, labels, began_at=first.began_at + 1800).save(movie[10][::-1], 0, 0)
+        acquire(StackStudio, root / "exp_3", another_culture(2), began_at=first.began_at + 3600)
+        watch.wait_for(2, cellvigil.FrameReport, run="exp_3")
+
+
+def test_snapshots_and_fijis_files_and_a_long_pause_do_not_end_a_run(movie, tmp_path, caplog):
+    root = tmp_path / "root"
+    root.mkdir()
+    with watched(root, tmp_path / "out", finish_after="0.2s") as watch:
+        time.sleep(0.3)
+        tifffile.imwrite(root / "Snap.tif", movie[0])
+        eventually(lambda: "pixel size is unknown" in caplog.text)
+        studio = acquire(StackStudio, root / "exp_1", movie[:2], times=3, close=False)
+        watch.wait_for(2, cellvigil.FrameReport)
+        tifffile.imwrite(studio.folder / "MAX_exp_1_MMStack_Pos0.ome.tif", movie[0])
+        eventually(lambda: "is left out" in caplog.text)
+        time.sleep(0.5)
+        studio.save(movie[2], 2)
+        watch.wait_for(3, cellvigil.FrameReport)

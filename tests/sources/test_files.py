@@ -216,3 +216,9 @@ def test_an_image_above_the_limit_is_refused_before_it_is_allocated(tmp_path, su
     tracemalloc.stop()
     assert "limit" in frame.missing[1]
     assert peak < 10**8
+
+
+def test_time_as_the_last_axis_is_not_read_as_thin_frames(tmp_path):
+    tifffile.imwrite(tmp_path / "movie.tif", np.ones((288, 320, 8), np.uint8), photometric="minisblack")
+    with pytest.raises(CellvigilError, match="Cannot tell time"):
+        read(tmp_path / "movie.tif")

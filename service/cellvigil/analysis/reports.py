@@ -20,8 +20,8 @@ def tracks(view: View, ids: Ints, centres: Floats, areas: Floats, states: Ints, 
 
 
 def candidate(
-    view: View, kind: Kind, row: int, point: Floats, status: Status, probability: float, newest_frame: int
+    view: View, kind: Kind, row: int, point: Floats, status: Status, probability: float, newest_frame: int, **more: Any
 ) -> Candidate:
     """`row` tells the candidate from the others of its kind in its frame."""
     name = f"{view.stamp.field}-{view.stamp.frame}-{kind}-{row}"
-    return Candidate(**view.locate(point, probability, newest_frame), id=name, kind=kind, status=status)
+    return Candidate(**view.locate(point, probability, newest_frame), id=name, kind=kind, status=status, **more)

@@ -4,10 +4,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from msgspec import structs
 
-from cellvigil.cli.terminal import Narrator, console, sign_off, stop_signal
+from cellvigil.api import pages_for
+from cellvigil.cli.terminal import Narrator, console, sign_off, stop_signal, wait_for
 from cellvigil.errors import CellvigilError
 from cellvigil.runtime.daemon import Daemon
 from cellvigil.runtime.journal import FILE
@@ -30,13 +32,16 @@ def demo(fast: bool, settings: Settings) -> None:
     wells = plate.DemoPlate()
     core = virtual_microscope(wells.picture, plate.SHAPE, "uint16", wells.pixel_size_um)
     narrator = Narrator(plate.FRAMES * len(plate.WELLS))
-    with Daemon(settings, narrator, len(plate.WELLS)) as daemon, narrator.shown():
+    with _daemon(settings, narrator, most_fields=len(plate.WELLS)) as daemon, narrator.shown():
         _greet(daemon)
         hours, drug = plate.FRAMES * plate.INTERVAL_S / 3600, round(plate.DRUG_AT_S / plate.INTERVAL_S)
         console.print(
             f"Simulating {hours:g} hours of {', '.join(plate.WELLS)}. {plate.TREATED} gets a drug at frame {drug}."
         )
         run_acquisition(daemon, core, wells.sequence(0 if fast else 1), stop, live=not fast)
+        if console.is_terminal and not (fast or stop.is_set()):
+            console.print("The simulation is over. The dashboard stays until you press Ctrl-C.")
+            wait_for(stop)
     for run in daemon.summarise().runs:
         sign_off(run, out)
 
@@ -47,7 +52,7 @@ def watch(path: Path, settings: Settings) -> None:
 
     settings = structs.replace(settings.with_ports(*_OUTPUTS), intake=None)
     check_path(path, settings)
-    with Daemon(settings, Narrator(None), meets_many=True) as daemon, _awake():
+    with _daemon(settings, Narrator(None), meets_many=True) as daemon, _awake():
         _greet(daemon)
         console.print(f"Watching {path}.")
         Watcher(daemon, path).run(stop)
@@ -67,7 +72,7 @@ def acquire(sequence: Path, mm_config: Path, settings: Settings) -> None:
         )
     plan, core = load_sequence(sequence), load_hardware(mm_config)
     check_plan(plan, core, settings)
-    with Daemon(settings, Narrator(None)) as daemon, _awake():
+    with _daemon(settings, Narrator(None)) as daemon, _awake():
         _greet(daemon)
         run_acquisition(daemon, core, plan, stop, keep=Archive(images).save)
     for run in daemon.summarise().runs:
@@ -76,11 +81,15 @@ def acquire(sequence: Path, mm_config: Path, settings: Settings) -> None:
 
 def serve(settings: Settings) -> None:
     stop, settings = stop_signal(), settings.with_ports(*_OUTPUTS, "intake")
-    with Daemon(settings, Narrator(None)) as daemon, _awake():
+    with _daemon(settings, Narrator(None)) as daemon, _awake():
         _greet(daemon)
         console.print(f"Ready for cellvigil.attach(core) on {settings.intake}.")
         while not stop.wait(0.2):
             daemon.check()
+
+
+def _daemon(settings: Settings, narrator: Narrator, **more: Any) -> Daemon:
+    return Daemon(settings, narrator, pages=pages_for(settings), **more)
 
 
 @contextmanager
@@ -99,6 +108,4 @@ def _greet(daemon: Daemon) -> None:
     if not settings.heartbeat_url():
         console.print("Nobody will notice if this PC dies: see --heartbeat.")
     console.print(f"Writing to {settings.out}. Publishing on {settings.publish}; replay on {settings.replay}.")
-    console.print(
-        f"Metrics are at http://{settings.http}/metrics. Try `cellvigil status` or `cellvigil listen event/`."
-    )
+    console.print(f"The dashboard is at http://{settings.http}/. Try `cellvigil status` or `cellvigil listen event/`.")

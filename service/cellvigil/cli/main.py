@@ -17,7 +17,7 @@ from cellvigil.settings import SETTING_TYPES, make_settings, option_name
 _IMAGES = ("out", "profile", "model", "pixel_size", "cell_diameter", "channel")
 _ANALYSIS = (*_IMAGES, "interval", "division_lag", "death_lag", "death_stain", "outlines")
 _ALERTS = ("plate_map", "false_alarms", "duration", "planned_fields", "confluence", "notify")
-_DAEMON = (*_ALERTS, "instrument", "workers", "publish", "replay", "http", "keys")
+_DAEMON = (*_ALERTS, "picture_gb", "instrument", "workers", "publish", "replay", "http", "keys")
 _LIVE = (*_ANALYSIS, *_DAEMON, "max_latency", "heartbeat")
 
 
@@ -98,6 +98,22 @@ def build_parser() -> argparse.ArgumentParser:
     export = command("export", "recorded", "Write a run's tables, also while it goes on.", "plate_map")
     export.add_argument("folder", type=Path, metavar="DIR", help="the run's folder")
     export.add_argument("--format", choices=["csv"], default="csv", help="the tables' format (default: csv)")
+    view = command("view", "recorded", "Show the dashboard of a run that is not going on.", "http", "keys")
+    view.add_argument("folder", type=Path, metavar="DIR", help="the run's folder, or one with several runs")
+    train = command(
+        "train", "teaching", "Adapt a model to your own cells.", *_IMAGES, "interval", "pattern", "death_stain"
+    )
+    train.add_argument(
+        "path", type=Path, metavar="PATH", help="images, or a run's folder with labels from its dashboard"
+    )
+    train.add_argument("--cells", type=Path, metavar="CSV", help="frame, x, y of every cell in some frames")
+    train.add_argument("--events", type=Path, metavar="CSV", help="frame, x, y, kind of divisions and deaths")
+    train.add_argument("--fine-tune", action="store_true", help="train the whole network; needs the `train` extra")
+    evaluate = command("evaluate", "teaching", "Score results against labels.")
+    evaluate.add_argument("folder", type=Path, metavar="DIR", help="the results of analyze or preview")
+    evaluate.add_argument("truth", type=Path, metavar="TRUTH", help="a CSV of labels, or a folder of such tables")
+    evaluate.add_argument("--radius", type=float, metavar="PX", help="of a match (default: from the cells' size)")
+    evaluate.add_argument("--json", action="store_true", help="print the scores as JSON")
     return parser
 
 

@@ -1,20 +1,23 @@
-"""The commands that work on files: analyze, preview and export."""
+"""The commands that work on files: analyze, preview, export and view."""
 
+from contextlib import closing
 from pathlib import Path
 
 from msgspec import structs
 
-from cellvigil.api import analyze_series
-from cellvigil.cli.terminal import Narrator, console, sign_off, stop_signal
+from cellvigil.api import analyze_series, pages_for
+from cellvigil.cli.terminal import Narrator, console, sign_off, stop_signal, wait_for
 from cellvigil.errors import CellvigilError
 from cellvigil.frames import Exposure
+from cellvigil.keys import Keys
 from cellvigil.messages import Tracks
 from cellvigil.results.tables import cell_rows, open_tables
 from cellvigil.runtime import export as exporting
 from cellvigil.runtime.alerting import adopt_plate_map
 from cellvigil.runtime.calibration import calibrate
+from cellvigil.runtime.catalogue import catch_up
 from cellvigil.runtime.daemon import method_of
-from cellvigil.runtime.journal import FILE, run_folders
+from cellvigil.runtime.journal import FILE, Journal, run_folders
 from cellvigil.runtime.series import open_series
 from cellvigil.settings import Settings
 from cellvigil.sources.recording import Recording
@@ -64,3 +67,18 @@ def export(folder: Path, settings: Settings, **_: object) -> None:
     for run in runs or [folder]:
         exporting.export(run)
         console.print(f"The tables are in {run}.")
+
+
+def view(folder: Path, settings: Settings) -> None:
+    from cellvigil.runtime.http import HttpServer
+
+    stop, settings = stop_signal(), structs.replace(settings.with_ports("http"), out=folder)
+    for run in run_folders(folder) or [folder]:
+        with closing(Journal(run)) as journal:
+            catch_up(journal)
+    pages = pages_for(settings)
+    assert pages
+    assert settings.http
+    with closing(HttpServer(settings.http, Keys.at(settings.keys), pages)):
+        console.print(f"The dashboard is at http://{settings.http}/ until you press Ctrl-C.")
+        wait_for(stop)

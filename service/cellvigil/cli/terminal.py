@@ -32,6 +32,11 @@ def stop_signal() -> threading.Event:
     return stop
 
 
+def wait_for(stop: threading.Event) -> None:
+    while not stop.wait(0.2):  # on Windows, a wait without an end cannot be interrupted
+        pass
+
+
 class Narrator:
     """A progress bar if the number of frames is known, and a line for each message that needs attention."""
 
@@ -78,6 +83,6 @@ def describe(run: RunSummary) -> str:
 def sign_off(run: RunSummary, folder: object) -> None:
     console.print(describe(run))
     if run.state == "finished":
-        console.print(f"The tables are in {folder}.")
+        console.print(f"The tables are in {folder}. To see the run: cellvigil view {folder}")
     else:
         console.print(f"Stopped and saved. For the tables so far, run: cellvigil export {folder}")

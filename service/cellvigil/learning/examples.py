@@ -1,6 +1,8 @@
 """What the network sees in labelled movies, paired with the truth: the examples that the later stages learn from."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -15,7 +17,7 @@ from cellvigil.analysis.imaging.flatfield import quantise
 from cellvigil.analysis.observation import Observation, Sight, View, follow_ahead, observe, take
 from cellvigil.analysis.tracking.lineage import NO_TRACK, rows_of
 from cellvigil.analysis.tracking.packing import NOBODY
-from cellvigil.arrays import Bools, Floats, Ints
+from cellvigil.arrays import Bools, Floats, Image, Ints
 from cellvigil.frames import Stamp
 from cellvigil.learning.movies import UNKNOWN, LabelledFrame, LabelledMovie
 
@@ -23,19 +25,43 @@ _TOLERANCE_S = 1800.0  # by which a birth may be seen earlier or later than it w
 _CHAIN_STEPS = 18
 
 
-@dataclass(frozen=True)
-class Viewing:
-    """One pass of the network over a movie. Each list has an entry per frame."""
+Footage = Sequence[tuple[int, Image]]  # frame numbers and quantised images
 
-    movie: LabelledMovie
+
+@dataclass(frozen=True)
+class Survey:
+    """One pass of a detector over a movie. Each list has an entry per frame."""
+
+    interval_s: float
     observations: list[Observation]
-    true_tracks: list[Ints]  # of each cell, or NO_TRACK
     families: list[Ints]  # all that the screening lets through
     basic: list[Floats]
     patches: list[Floats]
 
+
+class Judged(Protocol):
+    """A survey, and what is known of its divisions."""
+
+    @property
+    def survey(self) -> Survey: ...
+
     def labels(self, at: int, families: Ints) -> Floats:
-        """1 for a family that is a labelled division, 0 for one that is not, UNKNOWN where the labels are silent."""
+        """1 for a family that is a division, 0 for one that is not, UNKNOWN where the labels are silent."""
+
+
+@dataclass(frozen=True)
+class Viewing:
+    """The survey of a movie with true tracks."""
+
+    movie: LabelledMovie
+    survey: Survey
+    true_tracks: list[Ints]  # of each cell, or NO_TRACK
+
+    @property
+    def observations(self) -> list[Observation]:
+        return self.survey.observations
+
+    def labels(self, at: int, families: Ints) -> Floats:
         movie, seen = self.movie, self.observations[at]
         tolerance = max(1, round(_TOLERANCE_S / movie.interval_s))
         paths = follow_ahead(self.observations[at : at + tolerance + 1], families[:, 1:].ravel())
@@ -89,21 +115,36 @@ class Viewing:
         return features, lengths, allowed
 
 
-def view_movie(detector: Detector, movie: LabelledMovie) -> Viewing:
-    viewing = Viewing(movie, [], [], [], [], [])
+def views(footage: Footage) -> Iterator[tuple[Image, View, Ints]]:
+    """Each image, where it lies, and its drift since the one before."""
+    for at, (frame, image) in enumerate(footage):
+        drift = measure_drift(footage[max(at - 1, 0)][1], image).shift
+        yield image, View.of(Stamp("", "", frame, 0.0), image, image), drift
+
+
+def sights(detector: Detector, footage: Footage, interval_s: float) -> Iterator[Sight]:
     sight: Sight | None = None
-    for index, frame in enumerate(movie.frames):
-        image = quantise(frame.contrast.astype(np.float32))
+    for image, view, drift in views(footage):
         before, earlier = (sight.observation, sight.images) if sight else (None, [])
-        view, drift = View.of(Stamp("", "", index), image, image), measure_drift((earlier or [image])[0], image).shift
-        sight = observe(detector, image, view, before, earlier, drift, movie.interval_s)
+        yield (sight := observe(detector, image, view, before, earlier, drift, interval_s))
+
+
+def survey(detector: Detector, footage: Footage, interval_s: float) -> Survey:
+    seen = Survey(interval_s, [], [], [], [])
+    for sight in sights(detector, footage, interval_s):
+        before = seen.observations[-1] if seen.observations else None
         families = screen(before, sight.observation) if before else np.empty((0, 3), int)
-        viewing.observations.append(sight.observation)
-        viewing.true_tracks.append(_true_tracks(sight, frame))
-        viewing.families.append(families)
-        viewing.basic.append(basic_features(before or sight.observation, sight.observation, families))
-        viewing.patches.append(patch_features(replace(sight, images=sight.images * 2), families))
-    return viewing
+        seen.observations.append(sight.observation)
+        seen.families.append(families)
+        seen.basic.append(basic_features(before or sight.observation, sight.observation, families))
+        seen.patches.append(patch_features(replace(sight, images=sight.images * 2), families))
+    return seen
+
+
+def view_movie(detector: Detector, movie: LabelledMovie) -> Viewing:
+    footage = [(index, quantise(frame.contrast.astype(np.float32))) for index, frame in enumerate(movie.frames)]
+    seen = survey(detector, footage, movie.interval_s)
+    return Viewing(movie, seen, list(map(_true_tracks, seen.observations, movie.frames)))
 
 
 def disguise(movie: LabelledMovie, stride: int, rng: np.random.Generator) -> LabelledMovie:
@@ -131,8 +172,7 @@ def disguise(movie: LabelledMovie, stride: int, rng: np.random.Generator) -> Lab
     return LabelledMovie(frames, movie.interval_s * stride, movie.parents)
 
 
-def _true_tracks(sight: Sight, frame: LabelledFrame) -> Ints:
-    seen = sight.observation
+def _true_tracks(seen: Observation, frame: LabelledFrame) -> Ints:
     distance = cdist(seen.cells.centres - seen.view.origin, frame.centres)
     near = distance <= np.maximum(7, frame.radii)
     cell, dot = linear_sum_assignment(np.where(near, distance, 1e6))

@@ -1,74 +1,103 @@
 """Fits the stages that follow the network: the cascade's filters and both CRFs."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 from msgspec import structs
 from scipy.optimize import minimize
-from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
+from scipy.special import expit
 
 from cellvigil.analysis.crf import states, tlhcrf
 from cellvigil.analysis.events.cascade import score, select
 from cellvigil.analysis.events.windows import STEPS_BEFORE, birth_windows
 from cellvigil.analysis.timing import Timing
 from cellvigil.arrays import Floats
-from cellvigil.learning.examples import Viewing
+from cellvigil.learning.examples import Judged, Viewing
 from cellvigil.model import BirthCrf, Filter, Model, StateCrf, Weights
 
-log = logging.getLogger(__name__)
 Crf = TypeVar("Crf", BirthCrf, StateCrf)
 _HIDDEN_STATES = 5
+_BIAS_FREEDOM = 5.0  # the bias's prior is this much wider than a weight's
 _BASIC_THRESHOLD, _PATCH_THRESHOLD = -6.0, -4.0  # log odds; low, since no later stage can recover a birth
 
 
 def fit_model(network: bytes, for_births: Sequence[Viewing], for_states: Sequence[Viewing], seed: int) -> Model:
-    frames = [(viewing, at) for viewing in for_births for at in range(1, len(viewing.families))]
-    labels = np.concatenate([viewing.labels(at, viewing.families[at]) for viewing, at in frames])
-    basic = np.concatenate([viewing.basic[at] for viewing, at in frames])
-    basic_filter = _fit_filter(basic, labels, _BASIC_THRESHOLD)
-    passed = score(basic_filter, basic) >= basic_filter.threshold
-    patches = np.concatenate([viewing.patches[at] for viewing, at in frames])
-    patch_filter = _fit_filter(np.hstack([basic[passed], patches[passed]]), labels[passed], _PATCH_THRESHOLD)
-    births = _fit_births(frames, basic_filter, patch_filter, np.random.default_rng(seed))
     digest = hashlib.sha256(network).hexdigest()
-    return Model(network, Weights(1, digest, basic_filter, patch_filter, births, _fit_states(for_states)))
+    return Model(network, Weights(1, digest, *fit_births(for_births, None, seed), _fit_states(for_states)))
 
 
-def _fit_filter(features: Floats, labels: Floats, threshold: float) -> Filter:
+def fit_births(movies: Sequence[Judged], known: Weights | None, seed: int = 0) -> tuple[Filter, Filter, BirthCrf]:
+    """The cascade's two filters and TL-HCRF: from nothing, or as near to the `known` ones as the labels allow."""
+    frames = [(movie, at) for movie in movies for at in range(1, len(movie.survey.families))]
+    labels = np.concatenate([movie.labels(at, movie.survey.families[at]) for movie, at in frames])
+    basic, patches = (
+        np.concatenate([getattr(m.survey, name)[at] for m, at in frames]) for name in ("basic", "patches")
+    )
+    basic_filter = _fit_filter(basic, labels, _BASIC_THRESHOLD, known.basic_filter if known else None)
+    passed = score(basic_filter, basic) >= basic_filter.threshold
+    features = np.hstack([basic[passed], patches[passed]])
+    patch_filter = _fit_filter(features, labels[passed], _PATCH_THRESHOLD, known.patch_filter if known else None)
+    return (
+        basic_filter,
+        patch_filter,
+        _fit_crf(frames, basic_filter, patch_filter, known.births if known else None, seed),
+    )
+
+
+def fit_logistic(
+    features: Floats, targets: Floats, offsets: Floats | float, variance: float, weights: Floats | float = 1.0
+) -> tuple[Floats, float]:
+    """The weights and the bias that, added to the `offsets`, give the best logits for targets from 0 to 1.
+
+    `variance` is the prior's for the weight of a standardised feature. scikit-learn's regression has no offsets.
+    """
+    mean, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.05)
+    standard = np.column_stack([(features - mean) / spread, np.full(len(features), _BIAS_FREEDOM)])
+
+    def penalised(theta: Floats) -> tuple[float, Floats]:
+        logits = offsets + standard @ theta
+        loss = np.sum(weights * (np.logaddexp(0, logits) - targets * logits)) + theta @ theta / (2 * variance)
+        return loss, (weights * (expit(logits) - targets)) @ standard + theta / variance
+
+    theta = minimize(penalised, np.zeros(standard.shape[1]), jac=True, method="L-BFGS-B").x
+    return theta[:-1] / spread, float(_BIAS_FREEDOM * theta[-1] - theta[:-1] @ (mean / spread))
+
+
+def _fit_filter(features: Floats, labels: Floats, threshold: float, known: Filter | None) -> Filter:
     features, labels = features[~np.isnan(labels)], labels[~np.isnan(labels)]
-    scaler = StandardScaler().fit(features)
-    regression = LogisticRegression(C=0.1, max_iter=1000).fit(scaler.transform(features), labels)
-    weights = regression.coef_[0] / scaler.scale_
-    bias = float(regression.intercept_[0] - weights @ scaler.mean_)
-    passed = labels[features @ weights + bias >= threshold]
-    log.info("filter: %d births in %d families -> %d in %d", labels.sum(), len(labels), passed.sum(), len(passed))
-    return Filter(weights, round(bias, 6), threshold)
+    start = known or Filter(np.zeros(features.shape[1]), 0.0, threshold)
+    if not len(labels):
+        return start
+    weights, bias = fit_logistic(features, labels, score(start, features), 0.003 if known else 0.1)
+    return Filter(start.weights + weights, round(start.bias + bias, 6), threshold)
 
 
-def _fit_births(
-    frames: Sequence[tuple[Viewing, int]], basic_filter: Filter, patch_filter: Filter, rng: np.random.Generator
+def _fit_crf(
+    frames: Sequence[tuple[Judged, int]], basic_filter: Filter, patch_filter: Filter, known: BirthCrf | None, seed: int
 ) -> BirthCrf:
     examples = []
-    for viewing, at in frames:
-        passed = score(basic_filter, viewing.basic[at]) >= basic_filter.threshold
-        features = np.hstack([viewing.basic[at], viewing.patches[at]])[passed]
-        births = select(viewing.families[at][passed], features, patch_filter)
+    for movie, at in frames:
+        seen = movie.survey
+        passed = score(basic_filter, seen.basic[at]) >= basic_filter.threshold
+        births = select(seen.families[at][passed], np.hstack([seen.basic[at], seen.patches[at]])[passed], patch_filter)
         if len(births.scores):
-            timing = Timing.of(viewing.movie.interval_s, 3600, 3600)
-            in_reach = viewing.observations[: at + timing.division_lag + 1]
-            examples.append((birth_windows(in_reach, at, births, timing.stride), viewing.labels(at, births.cells)))
+            timing = Timing.of(seen.interval_s, 3600, 3600)
+            in_reach = seen.observations[: at + timing.division_lag + 1]
+            examples.append((birth_windows(in_reach, at, births, timing.stride), movie.labels(at, births.cells)))
+    if known and not examples:
+        return known
     windows, labels = (np.concatenate(part) for part in zip(*examples, strict=True))
     windows, is_birth = windows[~np.isnan(labels)], labels[~np.isnan(labels)] == 1
     shapes = (_HIDDEN_STATES, windows.shape[2]), (4, _HIDDEN_STATES, _HIDDEN_STATES), (3, _HIDDEN_STATES)
-    start = BirthCrf(*(rng.normal(0, 0.3, shape) for shape in shapes))
-    crf = _minimise(lambda crf: tlhcrf.loss_and_gradient(crf, windows, STEPS_BEFORE, is_birth), start, variance=0.25)
-    wrong = (tlhcrf.birth_probability(crf, windows, STEPS_BEFORE) >= 0.5) != is_birth
-    log.info("TL-HCRF: %d births among %d candidates; %d wrong", is_birth.sum(), len(is_birth), wrong.sum())
-    return crf
+    rng = np.random.default_rng(seed)
+    start = known or BirthCrf(*(rng.normal(0, 0.3, shape) for shape in shapes))
+    return _minimise(
+        lambda crf: tlhcrf.loss_and_gradient(crf, windows, STEPS_BEFORE, is_birth),
+        start,
+        *((0.01, known) if known else (0.25, None)),
+    )
 
 
 def _fit_states(viewings: Sequence[Viewing]) -> StateCrf:
@@ -86,12 +115,15 @@ def _fit_states(viewings: Sequence[Viewing]) -> StateCrf:
     return crf
 
 
-def _minimise(objective: Callable[[Crf], tuple[float, Crf]], start: Crf, variance: float) -> Crf:
+def _minimise(
+    objective: Callable[[Crf], tuple[float, Crf]], start: Crf, variance: float, mean: Crf | None = None
+) -> Crf:
     """The most probable parameters under a Gaussian prior (Huh 2013, equation 3.23)."""
+    centre = _ravel(mean) if mean else 0
 
     def penalised(theta: Floats) -> tuple[float, Floats]:
         loss, gradient = objective(_unravel(theta, start))
-        return loss + theta @ theta / (2 * variance), _ravel(gradient) + theta / variance
+        return loss + np.sum((theta - centre) ** 2) / (2 * variance), _ravel(gradient) + (theta - centre) / variance
 
     return _unravel(minimize(penalised, _ravel(start), jac=True, method="L-BFGS-B", options={"maxiter": 200}).x, start)
 

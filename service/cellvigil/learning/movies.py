@@ -3,7 +3,7 @@
 import csv
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -156,9 +156,9 @@ def with_balls_as_debris(movie: LabelledMovie, border_px: int) -> LabelledMovie:
     return replace(movie, frames=[replace(frame, labelled=frame.labelled | inside) for frame in movie.frames])
 
 
-def read_rows(path: Path) -> list[dict[str, str]]:
+def read_rows(path: Path) -> Iterator[dict[str, str]]:
     with path.open(newline="", encoding="utf-8-sig") as file:
-        return list(csv.DictReader(file))
+        yield from csv.DictReader(file)
 
 
 def _resize_mask(mask: Bools, shape: tuple[int, ...]) -> Bools:

@@ -16,7 +16,7 @@ COLUMNS = {
     "frames": "field label frame time_s status reason live dead rounded confluence final brightness focus",
     "cells": "field frame track x y area state final",
     "tracks": "field track parent first_frame last_frame fate final",
-    "events": "field kind frame time_s x y probability decided_frame track final",
+    "events": "field kind frame time_s x y probability decided_frame track final model",
     "alerts": "rule scope state frame time_s message since_s deaths expected picture",
     "marks": "frame time_s text",
 }
@@ -109,7 +109,7 @@ def _write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]
     parents: dict[int, int] = {}
     for e, final in sorted(events, key=lambda pair: (pair[0].frame, pair[0].track or 0, pair[0].x)):
         tables["events"].writerow(
-            (field, e.kind, e.frame, e.time_s, e.x, e.y, e.probability, e.decided_frame, e.track, _FLAG[final])
+            (field, e.kind, e.frame, e.time_s, e.x, e.y, e.probability, e.decided_frame, e.track, _FLAG[final], e.model)
         )
         if isinstance(e, Mitosis):
             parents |= dict.fromkeys(e.daughters, e.track)

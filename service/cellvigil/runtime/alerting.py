@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sqlite3
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from cellvigil.errors import CellvigilError
 from cellvigil.messages import Alert, FrameReport, decode
 from cellvigil.plate import PlateMap
 from cellvigil.runtime.journal import Journal
+from cellvigil.runtime.pictures import Pictures
 from cellvigil.settings import Settings
 from cellvigil.sources.platemap import read_plate_map
 
@@ -25,8 +27,8 @@ PLATE_MAP = "plate-map.csv"  # in a run's folder
 class Alerting:
     """Its methods are called inside the journal's transaction."""
 
-    def __init__(self, folder: Path, journal: Journal, settings: Settings) -> None:
-        self._folder, self._journal = folder, journal
+    def __init__(self, folder: Path, journal: Journal, pictures: Pictures, settings: Settings) -> None:
+        self._folder, self._journal, self._pictures = folder, journal, pictures
         self._policy = Policy(
             settings.false_alarms, float(settings.duration), settings.planned_fields, settings.confluence
         )
@@ -42,12 +44,12 @@ class Alerting:
         self._journal.put_record("imaging", pack(self._imaging))
         return alerts
 
-    def add(self, tally: Tally, state: bytes, firing: Sequence[str]) -> list[Alert]:
-        """`state` is the field's, and `firing` lists the rule/scope of the alerts that have been announced."""
+    def add(self, tally: Tally, firing: Sequence[str]) -> list[Alert]:
+        """`firing` lists the rule/scope of the alerts that have been announced."""
         alerts = self._follow_plate_map(firing)
         self._journal.put_tally(pack(tally))
         is_second_round = tally.field in self._watch.fields
-        alerts += [self._illustrate(alert, tally.field, state) for alert in self._watch.add(tally)]
+        alerts += [self._illustrate(alert, tally.field) for alert in self._watch.add(tally)]
         self._journal.put_record("watch", pack(self._watch))
         if is_second_round and not self._has_checked_map:
             self._has_checked_map = True
@@ -93,20 +95,20 @@ class Alerting:
             if rule in RULES
         ]
 
-    def _illustrate(self, alert: Alert, field: str, state: bytes) -> Alert:
+    def _illustrate(self, alert: Alert, field: str) -> Alert:
         """For a well or a group, the picture shows the field that tipped the balance."""
         if alert.state != "firing":
             return alert
-        from cellvigil.analysis.adherent import FieldState
         from cellvigil.results.overlay import ringed_jpeg
 
-        name = _picture_name(alert)
-        corpses = [(x, y) for time_s, x, y in self._watch.fields[field].corpses if time_s >= (alert.since_s or 0)]
-        image, zoom = unpack(state, FieldState).picture()
+        name, own = _picture_name(alert), self._watch.fields[field]
+        corpses = [corpse for corpse in own.corpses if alert.rule == SURGE and corpse[0] >= (alert.since_s or 0)]
         try:
+            if (picture := self._pictures.get(field, self._pictures.newest(field))) is None:
+                return alert
             (self._folder / "alerts").mkdir(exist_ok=True)
-            (self._folder / name).write_bytes(ringed_jpeg(image, corpses if alert.rule == SURGE else [], zoom))
-        except OSError as error:
+            (self._folder / name).write_bytes(ringed_jpeg(picture, [(x, y) for _, x, y in corpses]))
+        except (OSError, sqlite3.Error) as error:
             log.warning("An alert goes without its picture (%s).", error)
             return alert
         return structs.replace(alert, picture=name)

@@ -1,18 +1,21 @@
 """Decides whether an acquisition continues a run, and finds where a run had got to in its files."""
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 from cellvigil.codec import unpack
+from cellvigil.errors import CellvigilError
 from cellvigil.frames import Exposure
 from cellvigil.runtime.calibration import calibrate
 from cellvigil.runtime.journal import FILE, Journal
 from cellvigil.settings import Settings
 from cellvigil.sources.gathering import Gathered, Gathering
-from cellvigil.sources.recording import Bookmark, Recording
+from cellvigil.sources.recording import Bookmark, Recording, checksums_of, name_of
 
+log = logging.getLogger(__name__)
 FIELDS_COMPARED = 3
 _CLOCK_SLACK_S = 60.0
 
@@ -23,6 +26,24 @@ def saved_recording(folder: Path) -> Recording:
         return Recording()
     with closing(Journal(folder, create=True)) as journal:
         return Recording({field: unpack(packed, Bookmark) for field, packed in journal.bookmarks()})
+
+
+def holds(folder: Path, gathering: Gathering) -> bool:
+    """Whether the run in `folder` has taken in this acquisition. Studio reuses names, so the pixels decide."""
+    try:
+        recording = saved_recording(folder)
+    except CellvigilError:  # the daemon has warned of it
+        return False
+    if (name := name_of(gathering)) not in recording.leg.names:
+        return False
+    firsts = (gathered.read() for place in gathering.places[:FIELDS_COMPARED] for gathered in gathering.first_of(place))
+    checksums = [checksum for gathered in firsts for checksum in checksums_of(gathered.shot).values()]
+    with closing(Journal(folder)) as journal:
+        is_held = journal.has_any_checksum(checksums) or not checksums
+    if is_held and name == recording.leg.names[-1] and recording.resume(gathering) and gathering.waiting:
+        remedy = "For the whole of it, run `cellvigil analyze` with a new --out."
+        log.error("%s has frames that came after its run was finished. %s", gathering.layout.path, remedy)
+    return is_held
 
 
 def obstacle(old: Gathering, new: Gathering, settings: Settings, longest_pause_s: float = math.inf) -> str:

@@ -11,6 +11,7 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Self
+from wsgiref.types import WSGIApplication
 
 import filelock
 import zmq
@@ -64,7 +65,9 @@ class Daemon:
         observer: Callable[[Message], object] | None = None,
         most_fields: int | None = None,
         meets_many: bool = False,
+        pages: WSGIApplication | None = None,
     ) -> None:
+        self._pages = pages
         self.settings, self._observer, self._method = settings, observer, method_of(settings)
         self._meets_many, self._keys = meets_many or bool(settings.intake), Keys.at(settings.keys)
         usual = min(4, max(1, (os.cpu_count() or 1) // 2))
@@ -99,7 +102,7 @@ class Daemon:
             if settings.http:
                 from cellvigil.runtime.http import HttpServer
 
-                parts.callback(HttpServer(settings.http, self._keys, self.metrics.respond).close)
+                parts.callback(HttpServer(settings.http, self._keys, self.metrics.before(self._pages)).close)
             parts.enter_context(_claim(settings.folder()))
             self._earlier = _earlier_runs(settings.folder()) if self._meets_many else {}
             if replay:
@@ -231,11 +234,11 @@ class Daemon:
                 raise
             log.error("The tables of run %s are not written. %s", run.id, error)
         if is_last and is_one_of_many:
-            run.journal.close()  # so that its folder can be archived
+            run.close()  # so that its folder can be archived
 
     def _close_runs(self) -> None:
         for run in self._runs.values():
-            with closing(run.journal):
+            with closing(run):
                 if not run.finished and self._scheduler and not self._scheduler.failure:
                     run.commit([RunStatus(state="stopped")])
 

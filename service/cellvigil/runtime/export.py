@@ -7,19 +7,20 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec import structs
 from natsort import natsorted
 
 from cellvigil.codec import unpack
 from cellvigil.messages import Message, decode
-from cellvigil.model import Method
 from cellvigil.protocol import RunSummary
 from cellvigil.results.tables import write_tables
 from cellvigil.runtime.alerting import revised_alerts
 from cellvigil.runtime.journal import Journal
+from cellvigil.runtime.models import given_method, model_in_use
 from cellvigil.runtime.workers import step
 
 if TYPE_CHECKING:
-    from cellvigil.analysis.adherent import Adherent
+    from cellvigil.analysis.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
 _WRITTEN = ".finished"
@@ -32,10 +33,10 @@ def export(folder: Path) -> None:
         open_fields = journal.open_fields()
 
         @cache
-        def analysis() -> "Adherent":
-            from cellvigil.analysis.adherent import Adherent
+        def analysis() -> "Pipeline":
+            from cellvigil.analysis.pipeline import Pipeline
 
-            return Adherent(unpack(journal.record("method") or b"", Method))
+            return Pipeline(structs.replace(given_method(journal), model=model_in_use(folder, journal)))
 
         def results(field: str) -> Iterator[tuple[Message, bool]]:
             for topic in _TOPICS:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections import deque
 from concurrent.futures import Future
 from contextlib import suppress
@@ -12,16 +13,17 @@ from cellvigil.errors import CellvigilError
 from cellvigil.runtime.calibration import calibrate
 from cellvigil.runtime.continuing import FIELDS_COMPARED, obstacle, saved_recording
 from cellvigil.runtime.daemon import Daemon
-from cellvigil.runtime.export import is_wound_up
 from cellvigil.runtime.run import STALLED, UNANALYSED, Origin, Run
 from cellvigil.sources.backlog import Backlog
 from cellvigil.sources.gathering import Gathered, Gathering
 from cellvigil.sources.layouts.detection import detect
+from cellvigil.sources.layouts.folders import Folders
 from cellvigil.sources.parcels import Parcel
 from cellvigil.sources.recording import Recording
 
 log = logging.getLogger(__name__)
 LONGEST_PAUSE_S = 2 * 3600.0  # after an acquisition that was stopped early
+_LONGEST_BLINK_S = 30.0  # after a longer time without a look, these may be another plate's files
 _LAST_FILES_S = 2.0  # for the other positions' files, when the first are closed
 
 
@@ -35,8 +37,9 @@ class Follower:
     def __init__(self, daemon: Daemon, path: Path, run_id: str, folder: Path, may_continue: bool) -> None:
         self._daemon, self._settings, self._may_continue = daemon, daemon.settings, may_continue
         self.path, self._run_id, self._folder = path, run_id, folder
-        self.is_done = self._has_looked = self._is_out_of_reach = False
-        self._is_resting = False  # its acquisition has ended, and another may continue it
+        self.is_done = self.is_refused = self._is_out_of_reach = False
+        self._rests_until: float | None = None  # its acquisition has ended, and until then another may continue it
+        self._scanned_at = 0.0  # Unix time
         self._is_overtaken = False  # another has begun since its last frame
         self._run: Run | None = None
         self._recording, self._backlog = Recording(), Backlog()
@@ -47,6 +50,15 @@ class Follower:
     def has_begun(self) -> bool:
         return self._run is not None
 
+    @property
+    def has_images(self) -> bool:
+        return self._gathering is not None
+
+    def is_a_few_images(self, most: int) -> bool:
+        """Rather than an acquisition."""
+        gathering = self._gathering
+        return gathering is not None and isinstance(gathering.layout, Folders) and gathering.waiting < most
+
     def turn(self, now: float, scans: bool) -> bool:
         """Deliver what is ready, as far as the daemon has room. Returns whether anything is under way."""
         while self._uncommitted and self._uncommitted[0].done():
@@ -54,6 +66,9 @@ class Follower:
         try:
             if scans and self._gathering:
                 self._gathering.scan(now)
+                if time.time() - self._scanned_at > _LONGEST_BLINK_S:
+                    self._gathering = None
+                self._scanned_at = time.time()
             elif scans and not self._uncommitted:
                 self._open(now)
             if self._gathering and not self._daemon.monitor.has_space:
@@ -68,18 +83,24 @@ class Follower:
             self._consider_the_end(self._run, now)
         return bool(self._uncommitted or (self._gathering and self._gathering.last_listed_at == now))
 
-    def offer(self, new: Gathering, now: float) -> bool | None:
-        """Take on an acquisition if it continues this run. None if that cannot be told yet."""
-        old = self._gathering
-        if self.is_done or old is None:
-            return False if self._has_looked else None
+    def offer(self, new: Gathering, now: float, is_overtaken: bool) -> bool | None:
+        """Take on an acquisition if it continues this run. None if that cannot be told yet.
+
+        If `new` `is_overtaken` by a later one, no more of it is waited for.
+        """
+        if not (self.is_done or self._gathering or self._uncommitted):
+            with suppress(OSError, CellvigilError):  # its next turn meets them again
+                self._open(now)
+        if self.is_done or (old := self._gathering) is None:
+            return None if self._uncommitted and not self.is_done else False
         if self._uncommitted or (old.waiting and now - old.last_listed_at < 2 * _LAST_FILES_S):
             return None
         if not self._recording.bookmarks:
             return False
         wanted = min(FIELDS_COMPARED, len(old.places))
         is_whole = len(new.places) >= wanted and all(new.is_whole(place, now) for place in new.places[:wanted])
-        if not (is_whole or new.layout.is_closed or any(len(new.first_of(place)) > 1 for place in new.places)):
+        has_gone_on = is_overtaken or new.layout.is_closed or any(len(new.first_of(place)) > 1 for place in new.places)
+        if not (is_whole or has_gone_on):
             return None
         if cause := obstacle(old, new, self._settings, self._settings.finish_after or LONGEST_PAUSE_S):
             log.info("%s does not continue %s: %s.", new.layout.path.name, self.path.name, cause)
@@ -88,6 +109,7 @@ class Follower:
             old.finished = True
             return None
         self._recording.join(new)
+        self._rests_until = None
         self.path, self._gathering, self._backlog = new.layout.path, new, Backlog(new.waiting)
         log.info("%s continues run %s.", self.path, self._run_id)
         return True
@@ -100,7 +122,7 @@ class Follower:
 
     def refuse(self, error: CellvigilError) -> None:
         """Leave the images where they are for a better command, and let people know."""
-        self.is_done = True
+        self.is_done = self.is_refused = True
         log.error("%s is not analysed. %s", self.path, error)
         with suppress(CellvigilError):  # the journal itself may be the cause
             run = self._daemon.run(self._run_id, self._folder)
@@ -113,8 +135,7 @@ class Follower:
 
     def _open(self, now: float) -> None:
         recording = self._recording = saved_recording(self._folder)
-        is_history, self._has_looked = self._may_continue and is_wound_up(self._folder), True
-        if recording.bookmarks and not is_history:  # the files may never come back
+        if recording.bookmarks and not self._run:  # the files may never come back
             self._expect(next(iter(recording.bookmarks.values())).interval_s)
         if (layout := detect(self.path, self._settings.pattern)) is None:
             return
@@ -124,18 +145,17 @@ class Follower:
             return
         if not recording.resume(gathering):
             raise OtherImagesError(f"{self._folder} holds the results of other images. Choose another --out.")
-        if gathering.waiting and (is_history or (self._run and self._run.finished)):
+        if gathering.waiting and self._run and self._run.finished:
             raise CellvigilError(
                 f"The run in {self._folder} is finished and takes no more frames. Choose another --out."
             )
-        if is_history:
-            self.is_done = True
-            return
-        log.info("%s %s: %s.", "Back at" if self._is_out_of_reach else "Following", self.path, layout.description)
+        if self._is_out_of_reach or not self._scanned_at:
+            log.info("%s %s: %s.", "Back at" if self._scanned_at else "Following", self.path, layout.description)
+        self._scanned_at = time.time()
         self._gathering, self._backlog, self._is_out_of_reach = gathering, Backlog(gathering.waiting), False
 
     def _expect(self, interval_s: float | None) -> Run:
-        self._run, self._is_resting = self._daemon.run(self._run_id, self._folder), False
+        self._run, self._rests_until = self._daemon.run(self._run_id, self._folder), None
         fields = self._gathering.layout.plan.positions if self._gathering else 0
         self._daemon.monitor.expect(self._run, self._settings.interval or interval_s or 0, fields)
         return self._run
@@ -151,20 +171,23 @@ class Follower:
 
     def _consider_the_end(self, run: Run, now: float) -> None:
         gathering = self._gathering
-        if (run.finished and gathering) or (self._is_overtaken and (self._is_resting or run.is_firing(STALLED))):
+        if (run.finished and gathering) or (self._is_overtaken and (self._rests_until or run.is_firing(STALLED))):
             self._finish()
             return
         if gathering is None:
+            if now >= (self._rests_until or math.inf):  # it has been moved away
+                self._finish()
             return
         quiet_s, is_complete = now - gathering.last_listed_at, gathering.has_met_its_plan
         has_ended = (is_complete or gathering.layout.is_closed) and quiet_s >= _LAST_FILES_S and not gathering.waiting
         patience_s = LONGEST_PAUSE_S * (self._may_continue and not is_complete) if has_ended else math.inf
-        if self._settings.finish_after and (self._may_continue or not has_ended):
+        # Studio marks its end, so silence before that is a pause or a stall.
+        if self._settings.finish_after and (self._may_continue if has_ended else not gathering.layout.plan.times):
             patience_s = self._settings.finish_after
         if quiet_s >= patience_s:
             self._finish()
-        elif has_ended and not self._is_resting:
-            self._is_resting = True
+        elif has_ended and not self._rests_until:
+            self._rests_until = gathering.last_listed_at + patience_s
             run.report(STALLED, None, "The acquisition has ended.")
             self._daemon.monitor.expect_nothing(run)
             self._daemon.export(run)

@@ -5,7 +5,7 @@ The messages are the only record of the results. Tables and replays are both rea
 
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,16 @@ class Journal:
             self._db.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             yield
 
+    def add_tables(self, script: str) -> None:
+        """For the parts that keep tables of their own here, with `execute` and `execute_many`."""
+        self._db.executescript(script)
+
+    def execute(self, query: str, *parameters: object) -> sqlite3.Cursor:
+        return self._db.execute(query, parameters)
+
+    def execute_many(self, query: str, rows: Iterable[Sequence[object]]) -> None:
+        self._db.executemany(query, rows)
+
     def record(self, name: str) -> bytes | None:
         value: bytes | None = self._value("SELECT value FROM records WHERE name = ?", name)
         return value
@@ -97,12 +107,16 @@ class Journal:
                         break
         return bodies, after
 
+    def body(self, seq: int) -> bytes:
+        return zlib.decompress(self._value("SELECT body FROM messages WHERE seq = ?", seq))
+
     def bodies(self, topic: str) -> Iterator[bytes]:
         for (body,) in self._db.execute("SELECT body FROM messages WHERE topic = ? ORDER BY seq", (topic,)):
             yield zlib.decompress(body)
 
     def alerts(self, after: int = 0, through: int = 2**62) -> list[bytes]:
-        query = "SELECT body FROM messages WHERE seq > ? AND seq <= ? AND topic GLOB 'alert/*' ORDER BY seq"
+        query = """SELECT body FROM messages INDEXED BY messages_by_topic
+            WHERE topic GLOB 'alert/*' AND seq > ? AND seq <= ? ORDER BY seq"""
         return [zlib.decompress(body) for (body,) in self._db.execute(query, (after, through))]
 
     def put_tally(self, tally: bytes) -> None:
@@ -121,6 +135,10 @@ class Journal:
     def checksum(self, field: str, frame: int) -> int | None:
         checksum: int | None = self._value("SELECT checksum FROM frames WHERE field = ? AND frame = ?", field, frame)
         return checksum
+
+    def has_any_checksum(self, checksums: list[int]) -> bool:
+        query = "SELECT 1 FROM frames WHERE checksum IN (SELECT value FROM json_each(?))"
+        return bool(self._value(query, str(checksums)))
 
     def put_frame(self, field: str, frame: int, checksum: int | None) -> None:
         self._db.execute("INSERT INTO frames VALUES (?, ?, ?)", (field, frame, checksum))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
-from wsgiref.types import StartResponse, WSGIEnvironment
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import msgspec
 from prometheus_client import CollectorRegistry, Counter, Histogram, make_wsgi_app
@@ -70,13 +70,14 @@ class Metrics(Collector):
                 firing.add_metric(alert.split("/"), 1)
         yield from (live, firing)
 
-    def respond(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-        match environ["PATH_INFO"]:
-            case "/metrics":
-                page: Iterable[bytes] = make_wsgi_app(self.registry)(environ, start)
-                return page
-            case "/healthz":
+    def before(self, pages: WSGIApplication | None) -> WSGIApplication:
+        """Answers /metrics and /healthz, and leaves the rest to `pages`."""
+        metrics: WSGIApplication = make_wsgi_app(self.registry)
+
+        def respond(environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+            if environ["PATH_INFO"] == "/healthz":
                 start("200 OK", [("Content-Type", "application/json")])
                 return [msgspec.json.encode(self.summarise())]
-        start("404 Not Found", [("Content-Type", "text/plain")])
-        return [b"There are /metrics and /healthz.\n"]
+            return (metrics if environ["PATH_INFO"] == "/metrics" or not pages else pages)(environ, start)
+
+        return respond

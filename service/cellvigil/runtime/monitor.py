@@ -104,6 +104,8 @@ class Monitor:
         pulse.last_at, pulse.step_s = time.monotonic(), time_s - pulse.times_s.get(stamp.field, time_s)
         pulse.times_s[stamp.field] = time_s
         run.report(STALLED, None)
+        for other in [other for other in list(self._pulses) if other.is_firing(UNANALYSED) and not pulse.step_s]:
+            self._pulses.pop(other, None)  # its alert stands, but a new run is beginning well
 
     def _serve(self) -> None:
         while not self._closing.wait(TICK_S):
@@ -117,7 +119,7 @@ class Monitor:
 
     def _check(self, run: Run, pulse: _Pulse) -> None:
         if run.finished:
-            del self._pulses[run]
+            self._pulses.pop(run, None)
             self._silent.discard(run)
             return
         margin = 2 if run.is_firing(DISK_FULL) else 1

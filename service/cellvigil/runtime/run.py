@@ -1,9 +1,13 @@
 """One experiment, and the transaction that adds to it."""
 
+import logging
+import sqlite3
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from dataclasses import field as default
 from pathlib import Path
 
 import msgspec
@@ -14,13 +18,17 @@ from cellvigil.alerts.imaging import WHOLE_RUN
 from cellvigil.alerts.tally import Tally
 from cellvigil.codec import pack, unpack
 from cellvigil.errors import CellvigilError
+from cellvigil.frames import Picture
 from cellvigil.messages import Alert, Death, FrameReport, Mark, Message, Mitosis, RunStatus
 from cellvigil.model import Method
 from cellvigil.protocol import RunSummary
+from cellvigil.runtime import catalogue, models
 from cellvigil.runtime.alerting import Alerting
 from cellvigil.runtime.journal import Journal
+from cellvigil.runtime.pictures import Pictures
 from cellvigil.settings import Settings, option_name
 
+log = logging.getLogger(__name__)
 # A run's saved state makes sense only under the values that it began with.
 _FIXED = ("profile", "pixel_size", "cell_diameter", "interval", "channel", "death_stain", "division_lag", "death_lag")
 Announce = Callable[[Message, bytes], object]
@@ -41,6 +49,7 @@ class Origin:
     bookmark: bytes | None = None  # where it lies in the files
     note: str = ""  # a mark, made before the first frame that has it
     checksum: int | None = None
+    arrived: float = default(default_factory=time.monotonic)
 
 
 _NO_ORIGIN = Origin()
@@ -53,20 +62,28 @@ class Run:
         self.folder, self.journal = folder, Journal(folder, create=True)
         self._instrument, self._announce = settings.instrument, announce
         self._is_past, self.backlog_at = False, 0.0  # Unix time of the last commit from a backlog
+        self._budget_bytes, self._has_lost_pictures = settings.picture_gb * 1e9, False
+        self._files = ExitStack()
         try:
+            self._files.callback(self.journal.close)
+            self._pictures = self._files.enter_context(closing(Pictures(folder)))
+            catalogue.catch_up(self.journal)
             saved = self.journal.record("summary")
             self.summary = unpack(saved, RunSummary) if saved else RunSummary(run_id)
             self.seq = self.journal.last_seq()
             self._check_settings(settings)
-            self._alerting, self._lock = Alerting(folder, self.journal, settings), threading.RLock()
+            self._alerting, self._lock = Alerting(folder, self.journal, self._pictures, settings), threading.RLock()
             if self.finished:
                 self._check_nothing_is_ignored(method)
             else:
-                self.journal.put_record("method", pack(method))
+                models.begin_with(self.journal, method)
                 self.commit([RunStatus(state="resumed" if saved else "started")])
         except BaseException:
-            self.journal.close()
+            self.close()
             raise
+
+    def close(self) -> None:
+        self._files.close()
 
     @property
     def id(self) -> str:
@@ -81,6 +98,25 @@ class Run:
 
     def mark(self, text: str) -> None:
         self.commit([Mark(text=text, frame=self.summary.frame, time_s=self.summary.time_s)])
+
+    def follow_model(self) -> Path | None:
+        """The folder of the taught model that the next frame gets. A change is marked."""
+        with self._lock:
+            known = models.taught(self.journal)
+            in_use = [known.base, *known.ids][-1]
+            if (last := self.journal.record("model marked")) != in_use.encode():
+                if last:
+                    self.mark(f"model {in_use} takes over")
+                self.journal.put_record("model marked", in_use.encode())
+            return models.folder_in_use(self.folder, self.journal)
+
+    def keep(self, field: str, frame: int, picture: Picture) -> None:
+        try:
+            self._pictures.put(field, frame, picture, self._budget_bytes)
+        except sqlite3.Error as error:  # the results matter more
+            if not self._has_lost_pictures:
+                log.warning("Pictures are not being kept (%s).", error)
+            self._has_lost_pictures = True
 
     def report(self, rule: str, trouble: str | None, relief: str = "") -> None:
         """Fire one of `DAEMON_RULES`, or resolve it if there is no `trouble`. Saying so again does nothing."""
@@ -139,7 +175,7 @@ class Run:
             if state is not None:
                 journal.put_state(field, state, flushed=report is None)
                 if (tally := Tally.of(field, results, interval_s)) and (tally.census or field in summary.live):
-                    alerts += self._alerting.add(tally, state, list(summary.firing))
+                    alerts += self._alerting.add(tally, list(summary.firing))
             if field and self._is_past:
                 self.backlog_at, alerts = time.time(), [structs.replace(alert, past=True) for alert in alerts]
             for seq, result in enumerate([*results, *alerts], start=self.seq + 1):
@@ -149,6 +185,8 @@ class Run:
                 published.append((message, body := msgspec.json.encode(message)))
                 journal.append(seq, message.topic, body)
                 _summarise(summary, message)
+            latency_s = None if origin.waited_s is None else time.monotonic() - origin.arrived + origin.waited_s
+            catalogue.enter(journal, [message for message, _ in published], self.seq + len(published), latency_s)
             journal.put_record("summary", pack(summary))
         self.summary, self.seq = summary, self.seq + len(published)
         return published
@@ -163,7 +201,7 @@ class Run:
         return [Mark(text=note.decode(), frame=self.summary.frame, time_s=self.summary.time_s)]
 
     def _check_nothing_is_ignored(self, method: Method) -> None:
-        if self.journal.record("method") != pack(method) or not self._alerting.has_its_first_policy:
+        if pack(models.given_method(self.journal)) != pack(method) or not self._alerting.has_its_first_policy:
             cause = f"The run in {self.folder} was finished with another model or other settings"
             raise CellvigilError(f"{cause}. Choose another --out to analyse it anew.")
 

@@ -38,8 +38,11 @@ class Job:
     is_suspect: bool = False  # it was in hand when a worker died, and goes alone next
     is_new: bool | None = None  # None until the journal has been asked
     ticket: int = default(default_factory=itertools.count().__next__)
-    received: float = default(default_factory=time.monotonic)
     done: Future[None] = default(default_factory=Future)
+
+    @property
+    def received(self) -> float:
+        return self.origin.arrived - (self.origin.waited_s or 0)
 
     @property
     def nbytes(self) -> int:
@@ -89,7 +92,6 @@ class Scheduler:
             origin = replace(origin, checksum=zlib.crc32(np.ascontiguousarray(work.planes[0]).data))
         field = work.stamp.field if isinstance(work, Exposure) else work.field
         job = Job(run, field, work, patience_s or float("inf"), origin)
-        job.received -= origin.waited_s or 0
         with self._changed:
             if patience_s is None:
                 self._changed.wait_for(lambda: self.waiting < 2 * self._workers.count + 1 or self.failure)
@@ -194,7 +196,7 @@ class Scheduler:
             self._waiting_since = time.monotonic()
         assert not isinstance(job.work, FrameReport)
         self._metrics.stages.labels("queue").observe(time.monotonic() - job.received)
-        self._flying[key] = self._workers.submit(job.run.journal.state(job.field), job.work)
+        self._flying[key] = self._workers.submit(job.run.journal.state(job.field), job.work, job.run.follow_model())
         self._flying[key].add_done_callback(self._on_landing)
         return True
 
@@ -226,6 +228,8 @@ class Scheduler:
         else:
             outcome, began = future.result(), time.monotonic()
             interval_s = job.work.interval_s if isinstance(job.work, Exposure) else 0.0
+            if outcome.picture and isinstance(job.work, Exposure):
+                job.run.keep(job.field, job.work.stamp.frame, outcome.picture)
             job.run.commit(outcome.messages, job.field, outcome.state, job.origin, interval_s)
             ended = time.monotonic()
             self._metrics.observe(outcome.seconds | {"commit": ended - began, "total": ended - job.received})

@@ -17,11 +17,14 @@ Socket = zmq.Socket[bytes]
 _MOST_UNREAD = 16  # replies kept for a client that asks and does not read
 
 
-def check_exposure(host: str, setting: str, keys: Keys | None) -> None:
-    is_local = host.lower() == "localhost"
+def is_loopback(host: str) -> bool:
     with suppress(ValueError):
-        is_local = ip_address(host.strip("[]")).is_loopback
-    if not (is_local or keys):
+        return ip_address(host.strip("[]")).is_loopback
+    return host.lower() == "localhost"
+
+
+def check_exposure(host: str, setting: str, keys: Keys | None) -> None:
+    if not (is_loopback(host) or keys):
         cause = f"{option_name(setting)} would be open to other computers on {host}, where anyone could use it"
         raise CellvigilError(f"{cause}. Make keys with `cellvigil keys DIR` and give --keys DIR, or use 127.0.0.1.")
 

@@ -5,20 +5,21 @@ import re
 import threading
 import time
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from cellvigil.errors import CellvigilError
 from cellvigil.frames import new_run_id
-from cellvigil.runtime.continuing import saved_recording
+from cellvigil.runtime.continuing import holds, saved_recording
 from cellvigil.runtime.daemon import Daemon
 from cellvigil.runtime.export import is_wound_up
 from cellvigil.runtime.following import Follower, OtherImagesError
 from cellvigil.runtime.journal import FILE, run_folders
 from cellvigil.settings import Settings
 from cellvigil.sources.gathering import Gathering
-from cellvigil.sources.layouts.base import natural
+from cellvigil.sources.layouts.base import Layout, natural
 from cellvigil.sources.layouts.detection import detect, studio_layout
 from cellvigil.sources.layouts.folders import is_image
 from cellvigil.sources.layouts.listing import is_hidden, names_in
@@ -28,6 +29,7 @@ SCAN_S, SURVEY_S, HINT_S = 0.1, 0.5, 60.0
 _BUSY_S = 0.02
 _LONG_SURVEY_S = 30.0  # once the path has images of its own, which may be strays in a save root
 _RECENT_S = 24 * 3600.0  # before the first start: older acquisitions are left alone
+_MOST_STRAYS = 5  # images in a save root that is still empty, such as snapshots
 _FIRST_START = ".first-start"
 
 
@@ -49,7 +51,11 @@ class Watcher:
         self._own = Follower(daemon, path, new_run_id(), self._out, may_continue=False)
         self._followers: dict[str, Follower] = {}  # by the name of the acquisition
         self._newcomers: dict[str, Gathering] = {}
-        self._settled: set[str] = set()  # names that need no second look while they stay
+        self._analysed: dict[str, int] = {}  # name -> its folder's time stamp, until which it needs no second look
+        self._stamps: dict[str, int] = {}  # of the newcomers' folders, from before they were read
+        self._left_alone: set[str] = set()
+        self._warned: set[str] = set()
+        self._began_empty: bool | None = None
         self._is_root = self._has_surveyed = False
         if not (self._out / _FIRST_START).exists():
             (self._out / _FIRST_START).touch()
@@ -83,17 +89,31 @@ class Watcher:
         return 'In Studio\'s Multi-Dimensional Acquisition window, tick "Save images" and check "Directory root".'
 
     def _turn(self, now: float, scans: bool) -> bool:
-        is_busy = not self._own.is_done and (self._own.has_begun or not self._is_root) and self._own.turn(now, scans)
+        is_busy = not self._own.is_done and (self._own.has_begun or not self._is_root) and self._own_turn(now, scans)
         for name, follower in list(self._followers.items()):
             try:
                 is_busy |= not follower.is_done and follower.turn(now, scans)
             except OtherImagesError:  # Studio gives the name of a deleted acquisition to the next
                 follower.make_way(for_good=True)
-                self._followers[name] = self._new_follower(name)
+                del self._followers[name]
             except CellvigilError as error:
                 self._daemon.check()
                 follower.refuse(error)
         return is_busy
+
+    def _own_turn(self, now: float, scans: bool) -> bool:
+        try:
+            return self._own.turn(now, scans)
+        except CellvigilError as error:
+            self._daemon.check()
+            if self._own.has_begun or not self._began_empty or not self._own.is_a_few_images(_MOST_STRAYS):
+                raise
+            self._warn_once(f"The images in {self._path} itself are not analysed. {error}")
+            self._own = Follower(self._daemon, self._path, new_run_id(), self._out, may_continue=False)
+            return False
+        finally:
+            if self._began_empty is None:
+                self._began_empty = not self._own.has_images
 
     def _survey(self, now: float) -> None:
         self._daemon.monitor.measure_disk(self._path)
@@ -101,65 +121,95 @@ class Watcher:
             return
         names = {path.name for path in self._path.iterdir() if not (is_hidden(path) or is_image(path.name))}
         if not self._has_surveyed:
-            self._take_up_earlier_runs()
-        self._settled &= names
-        self._followers = {name: f for name, f in self._followers.items() if name in names or not f.is_done}
-        self._newcomers = {name: gathering for name, gathering in self._newcomers.items() if name in names}
-        layouts = {
-            name: layout
-            for name in names - self._settled - self._followers.keys() - self._newcomers.keys()
-            if names_in(self._path / name) and (layout := studio_layout(self._path / name))
+            self._take_up_open_runs()
+        self._followers = {
+            name: f for name, f in self._followers.items() if not f.is_done or (f.is_refused and name in names)
         }
-        if not self._is_root and (not layouts or studio_layout(self._path)):  # those are its positions
+        self._newcomers = {name: gathering for name, gathering in self._newcomers.items() if name in names}
+        found: dict[str, tuple[Layout, float]] = {}
+        for name in names - self._followers.keys() - self._newcomers.keys():
+            with self._minding(name) as folder:
+                if name in self._left_alone or self._analysed.get(name) == (stamp := folder.stat().st_mtime_ns):
+                    continue
+                if names_in(folder) and (layout := studio_layout(folder)):
+                    found[name], self._stamps[name] = (layout, _last_change(folder)), stamp
+        self._left_alone &= names or self._left_alone  # a mount point without its share is empty
+        if not self._is_root and (not found or studio_layout(self._path)):  # those are its positions
             self._has_surveyed = True
             return
-        changed = {name: _last_change(self._path / name) for name in layouts}
-        newest = None if self._has_surveyed or self._followers else max(changed, key=changed.__getitem__, default=None)
-        old = {name for name in layouts if changed[name] < self._too_old and name != newest}
+        newest = None if self._has_surveyed or self._followers else max(found, key=lambda n: found[n][1], default=None)
+        old = {name for name, (_, changed) in found.items() if changed < self._too_old and name != newest}
         if old:
             log.info("Left alone, as older than a day: %d acquisitions. `cellvigil analyze` takes them.", len(old))
-        self._settled |= old
+        self._left_alone |= old
         self._is_root = self._has_surveyed = True
         interval = self._daemon.settings.interval
-        self._newcomers |= {name: Gathering(layouts[name], False, interval) for name in layouts.keys() - old}
-        for name in sorted(self._newcomers, key=natural):
-            if not self._place(name, now):
-                break
+        self._newcomers |= {name: Gathering(found[name][0], False, interval) for name in found.keys() - old}
+        self._place_newcomers(now)
 
-    def _take_up_earlier_runs(self) -> None:
+    def _take_up_open_runs(self) -> None:
         for folder in run_folders(self._out):
             with suppress(CellvigilError):  # the daemon has warned of it
-                *earlier, last = saved_recording(folder).leg.names or [""]
-                self._settled.update(earlier)
-                if last and ((self._path / last).exists() or not is_wound_up(folder)):
-                    self._followers[last] = Follower(self._daemon, self._path / last, folder.name, folder, True)
+                if names := saved_recording(folder).leg.names:
                     self._is_root = True
+                    if not is_wound_up(folder):
+                        follower = Follower(self._daemon, self._path / names[-1], folder.name, folder, True)
+                        self._followers[names[-1]] = follower
 
-    def _place(self, name: str, now: float) -> bool:
-        """Give a new acquisition to the run that it continues, or to a new one. False while that cannot be told."""
+    def _place_newcomers(self, now: float) -> None:
+        """In the order in which they began, since each may continue the one before."""
+        began: dict[str, float] = {}
+        for name, gathering in list(self._newcomers.items()):
+            with self._minding(name):
+                try:
+                    gathering.scan(now)
+                    if gathering.waiting:
+                        began[name] = gathering.began_at() or 0
+                except CellvigilError:  # its own follower will meet this again, and say so
+                    del self._newcomers[name]
+                    self._followers[name] = self._new_follower(name)
+        queue = sorted(began, key=lambda name: (began[name], natural(name)))
+        for name in queue:
+            with self._minding(name):
+                if not self._place(name, now, is_overtaken=name != queue[-1]):
+                    return
+                del self._newcomers[name]
+
+    def _place(self, name: str, now: float, is_overtaken: bool) -> bool:
+        """Give an acquisition to the run that it continues, or to a new one. False while that cannot be told."""
         gathering = self._newcomers[name]
         try:
-            gathering.scan(now)
-            if not gathering.waiting:
+            if any(holds(folder, gathering) for folder in run_folders(self._out)):
+                self._analysed[name] = self._stamps[name]
                 return True
             for last, follower in list(self._followers.items()):
-                if (verdict := follower.offer(gathering, now)) is None:
+                if (verdict := follower.offer(gathering, now, is_overtaken)) is None:
                     return False
                 if verdict:
-                    self._settled.add(last)
                     self._followers[name] = self._followers.pop(last)
-                    break
-        except OSError:
-            del self._newcomers[name]
-            raise
+                    return True
         except CellvigilError:  # its own follower will meet this again, and say so
             self._daemon.check()
-        del self._newcomers[name]
-        if name not in self._followers:
-            for follower in self._followers.values():
-                follower.make_way()
-            self._followers[name] = self._new_follower(name)
+        for follower in self._followers.values():
+            follower.make_way()
+        self._followers[name] = self._new_follower(name)
         return True
+
+    @contextmanager
+    def _minding(self, name: str) -> Iterator[Path]:
+        """One entry that cannot be read must not hide the others."""
+        try:
+            yield self._path / name
+        except OSError as error:
+            self._newcomers.pop(name, None)
+            self._warn_once(
+                f"{self._path / name} cannot be read ({error.strerror or error}), and is passed over for now."
+            )
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned:
+            log.warning("%s", text)
+        self._warned.add(text)
 
     def _new_follower(self, name: str) -> Follower:
         """A run takes its acquisition's name, as far as that is safe in topics and paths."""

@@ -7,20 +7,22 @@ import threading
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import loky
 import psutil
+from msgspec import structs
 
 from cellvigil.codec import pack, unpack
 from cellvigil.errors import CellvigilError
-from cellvigil.frames import Exposure
-from cellvigil.messages import Message
-from cellvigil.model import Method
+from cellvigil.frames import Exposure, Picture
+from cellvigil.messages import FrameReport, Message
+from cellvigil.model import Method, load_model
 
 if TYPE_CHECKING:
-    from cellvigil.analysis.adherent import Adherent
+    from cellvigil.analysis.pipeline import Pipeline
 
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1"
@@ -35,11 +37,12 @@ class Outcome:
     state: bytes
     messages: list[Message]
     seconds: dict[str, float]  # by stage
+    picture: Picture | None
 
 
-def step(analysis: "Adherent", saved: bytes | None, exposure: Exposure | None) -> Outcome:
+def step(analysis: "Pipeline", saved: bytes | None, exposure: Exposure | None) -> Outcome:
     """(state, input) -> (state, results). No exposure stands for the end of the source."""
-    from cellvigil.analysis.adherent import FieldState
+    from cellvigil.analysis.pipeline import FieldState
 
     seconds, last = dict[str, float](), time.perf_counter()
 
@@ -57,7 +60,10 @@ def step(analysis: "Adherent", saved: bytes | None, exposure: Exposure | None) -
     lap("flush" if exposure is None else "state")
     saved = pack(state)
     lap("state")
-    return Outcome(saved, messages, seconds)
+    is_analysed = any(isinstance(m, FrameReport) and m.status == "analysed" for m in messages)
+    picture = state.picture() if is_analysed else None
+    lap("picture")
+    return Outcome(saved, messages, seconds, picture)
 
 
 class Workers:
@@ -72,12 +78,13 @@ class Workers:
         for ready in [self._pool.submit(_report_ready) for _ in range(self.count)]:
             ready.result()
 
-    def submit(self, saved: bytes | None, exposure: Exposure | None) -> Future[Outcome]:
+    def submit(self, saved: bytes | None, exposure: Exposure | None, taught: Path | None) -> Future[Outcome]:
+        """`taught` is the folder of a model that takes the place of the method's."""
         try:
-            future: Future[Outcome] = self._pool.submit(_step, saved, exposure)
+            future: Future[Outcome] = self._pool.submit(_step, saved, exposure, taught)
         except loky.BrokenProcessPool:  # a worker was killed
             self._pool = self._new_pool()
-            future = self._pool.submit(_step, saved, exposure)
+            future = self._pool.submit(_step, saved, exposure, taught)
         return future
 
     def kill(self) -> None:
@@ -105,7 +112,7 @@ def _begin(method: Method, daemon_pid: int) -> None:
     with contextlib.suppress(psutil.AccessDenied):  # the acquisition comes first
         psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 5))
     with contextlib.suppress(CellvigilError):  # the first task raises it again, where the daemon can read it
-        _analysis()
+        _analysis(None)
 
 
 def _die_with(pid: int) -> None:
@@ -116,16 +123,16 @@ def _die_with(pid: int) -> None:
     os._exit(1)
 
 
-@cache
-def _analysis() -> "Adherent":
+@lru_cache(4)
+def _analysis(taught: Path | None) -> "Pipeline":
     from cellvigil.analysis.profiles import prepare
 
-    return prepare(_method)
+    return prepare(structs.replace(_method, model=load_model(taught)) if taught else _method)
 
 
 def _report_ready() -> None:
-    _analysis()
+    _analysis(None)
 
 
-def _step(saved: bytes | None, exposure: Exposure | None) -> Outcome:
-    return step(_analysis(), saved, exposure)
+def _step(saved: bytes | None, exposure: Exposure | None, taught: Path | None) -> Outcome:
+    return step(_analysis(taught), saved, exposure)

@@ -14,7 +14,7 @@ from cellvigil.sources.layouts.base import ALL_CHANNELS, Entry, Layout, Moment, 
 log = logging.getLogger(__name__)
 LAST_TIME_POINT = 10**8
 # Seconds that are given to:
-_PLANNED_PLANES_S = 15.0  # the rest of a frame, where its planes are known to come together
+_PLANNED_PLANES_S = 15.0  # the rest of a frame, where Studio has gone on to another position
 _UNPLANNED_PLANES_S = 60.0  # the same elsewhere; half an interval if that is longer
 _STRAGGLER_S = 1.0  # a file that was written first, and is listed last
 _COPYING_S = 10.0  # files that arrive out of order, or are written side by side
@@ -229,7 +229,8 @@ class Gathering:
             return True
         if self.layout.is_closed or len(lane.waiting) > 1:
             return now - first.listed_at > _STRAGGLER_S
-        patience_s = _PLANNED_PLANES_S if planned else max(_UNPLANNED_PLANES_S, (self.interval_s or 0) / 2)
+        has_moved_on = planned and self.last_listed_at > first.listed_at
+        patience_s = _PLANNED_PLANES_S if has_moved_on else max(_UNPLANNED_PLANES_S, (self.interval_s or 0) / 2)
         return now - first.listed_at > patience_s
 
     def _measure_interval(self) -> float | None:

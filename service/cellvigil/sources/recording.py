@@ -49,7 +49,7 @@ class Recording:
 
     def resume(self, gathering: Gathering) -> bool:
         """Take up the acquisition that the bookmarks lie in, or begin with the first. False if this is another."""
-        self.leg = self.leg if self.leg.names else Leg((gathering.layout.path.name,))
+        self.leg = self.leg if self.leg.names else Leg((name_of(gathering),))
         own = [bookmark for bookmark in self.bookmarks.values() if bookmark.leg == self.leg]
         found = [(bookmark, *gathering.pass_over(bookmark.place, bookmark.moment, bookmark.number)) for bookmark in own]
         if gathering.finished and any(passed > bookmark.number + 1 for bookmark, passed, _ in found):
@@ -59,13 +59,13 @@ class Recording:
             again = last.read()
             if again.fault and again.is_out_of_reach:
                 raise again.fault
-            if bookmark.checksums and not bookmark.checksums.items() & _checksums(again.shot).items():
+            if bookmark.checksums and not bookmark.checksums.items() & checksums_of(again.shot).items():
                 return False
         return bool(present or not own)
 
     def join(self, gathering: Gathering) -> None:
         """Go on with the next acquisition. Frame numbers leave out those that the pause would have held."""
-        began_at, interval_s, name = gathering.began_at(), gathering.interval_s, gathering.layout.path.name
+        began_at, interval_s, name = gathering.began_at(), gathering.interval_s, name_of(gathering)
         first, last = self._newest()[0], self._newest()[-1]  # of the last round of the plate
         steps, start_s, pause_s = 1, None, None
         if interval_s and first.time_s is not None and last.time_s is not None:
@@ -81,7 +81,7 @@ class Recording:
         plan, shot, field = gathering.layout.plan, gathered.shot or Shot({}), self._field(gathered.place)
         before = self.bookmarks.get(field)
         label = before.label if before and before.label != field else ""
-        label = label or shot.label or plan.label(gathered.place) or field
+        label = label or _as_unicode(shot.label or plan.label(gathered.place)) or field
         frame, interval_s = self.leg.first_frame + gathered.number, gathering.interval_s or shot.interval_s
         time_s = None
         if self.leg.start_s is not None and shot.time_s is not None:
@@ -99,7 +99,7 @@ class Recording:
             label,
             gathered.moment,
             gathered.number,
-            _checksums(shot),
+            checksums_of(shot),
             time_s,
             clock_zero,
             interval_s,
@@ -157,5 +157,14 @@ def read_frames(path: Path, pattern: str | None = None, is_movie: bool = True) -
         yield from (frame for frame, _ in Recording().frames(gathering))
 
 
-def _checksums(shot: Shot | None) -> dict[str, int]:
+def checksums_of(shot: Shot | None) -> dict[str, int]:
     return {name: zlib.crc32(np.ascontiguousarray(image).data) for name, image in shot.channels.items()} if shot else {}
+
+
+def name_of(gathering: Gathering) -> str:
+    return _as_unicode(gathering.layout.path.name)
+
+
+def _as_unicode(name: str) -> str:
+    """A file name may be any bytes, and a message may not."""
+    return name.encode(errors="replace").decode()

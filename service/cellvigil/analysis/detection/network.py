@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 import onnxruntime
 from scipy import ndimage
@@ -20,31 +21,48 @@ _LEAST_DIP = 0.2  # in logits
 
 
 class Detector:
-    def __init__(self, network: bytes) -> None:
+    def __init__(self, network: bytes, zoom: float = 1.0) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1  # fields run side by side, one on each core
         self._session = onnxruntime.InferenceSession(network, options, providers=["CPUExecutionProvider"])
+        self._zoom = zoom
 
-    def find(self, images: Sequence[Image]) -> tuple[Cells, Ints]:
-        """The cells of the first image, and the map of their regions. The other images are earlier frames."""
+    def maps(self, images: Sequence[Image]) -> list[Floats]:
+        """The network's outputs, each (channels, rows, columns), for the images at its zoom and padded."""
+        if self._zoom != 1:
+            images = [_zoomed(image, self._zoom) for image in images]
         height, width = images[0].shape
         padded = np.full((1, len(images), height + -height % PADDING, width + -width % PADDING), NEUTRAL, np.uint8)
         padded[0, :, :height, :width] = images
-        heat, foreground, motion, traits = (maps[0] for maps in self._session.run(None, {"images": padded}))
-        heat = np.ascontiguousarray(heat[0, :height, :width])
+        return [maps[0] for maps in self._session.run(None, {"images": padded})]
+
+    def find(self, images: Sequence[Image]) -> tuple[Cells, Ints]:
+        """The cells of the first image, and the map of their regions. The other images are earlier frames."""
+        (height, width), zoom = images[0].shape, self._zoom
+        heat, foreground, motion, traits = self.maps(images)[:4]
+        heat = np.ascontiguousarray(heat[0, : round(height * zoom), : round(width * zoom)])
         peaks = find_peaks(heat, float(logit(FAINT)))
         first, second, _ = pairs_within(peaks[:, :2], peaks[:, :2], _RIDGE_PX)
         peaks = peaks[stand_alone(heat, peaks, first, second, _LEAST_DIP)]
-        centres = np.ascontiguousarray(peaks[:, :2])
-        regions = grow_regions(foreground[0, :height, :width] > 0, centres)
+        centres = ((peaks[:, :2] + 0.5) / zoom - 0.5).clip(0, [width - 1, height - 1])
+        foreground = foreground[0] if zoom == 1 else cv2.resize(foreground[0], None, fx=1 / zoom, fy=1 / zoom)
+        is_cell = np.zeros((height, width), bool)
+        is_cell[: len(foreground), : foreground.shape[1]] = foreground[:height, :width] > 0
+        regions = grow_regions(is_cell, centres)
         columns = (
             centres,
             expit(peaks[:, 2]),
             *measure_regions(regions, len(centres)),
-            MOTION_UNIT * _sample(motion, centres, FINE_STRIDE),
-            _sample(traits, centres, COARSE_STRIDE),
+            MOTION_UNIT / zoom * _sample(motion, peaks[:, :2], FINE_STRIDE),
+            _sample(traits, peaks[:, :2], COARSE_STRIDE),
         )
         return Cells(*(column.astype(np.float32) for column in columns)), regions
+
+
+def _zoomed(image: Image, zoom: float) -> Image:
+    if min(image.shape) * zoom < 1:
+        return image
+    return cv2.resize(image, None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
 
 
 def _sample(maps: Floats, points: Floats, stride: int) -> Floats:

@@ -10,6 +10,7 @@ from cellvigil.arrays import Bools, Floats, Ints, kernel
 
 _SEED_RADIUS_PX = 2  # a cell owns at least this disc, even where the foreground misses it
 _LONGEST_REACH_PX = 80
+RAYS = 32
 
 
 @kernel
@@ -95,6 +96,21 @@ def measure_regions(regions: Ints, count: int) -> tuple[Floats, Floats]:
         mean, half_difference = (xx + yy) / 2 + 0.1, math.hypot((xx - yy) / 2, xy)
         elongations[row] = math.sqrt((mean + half_difference) / (mean - half_difference))
     return areas, elongations
+
+
+@kernel
+def cast_rays(regions: Ints, centres: Floats) -> Ints:
+    """(n, RAYS) half pixels from each centre to the edge of its region: an outline in a few bytes."""
+    rays = np.zeros((len(centres), RAYS), np.uint8)
+    for ray in range(RAYS):
+        right, down = math.cos(2 * math.pi * ray / RAYS) / 2, math.sin(2 * math.pi * ray / RAYS) / 2
+        for row in range(len(centres)):
+            for step in range(1, 256):
+                x, y = round(centres[row, 0] + step * right), round(centres[row, 1] + step * down)
+                rays[row, ray] = step
+                if not (0 <= y < regions.shape[0] and 0 <= x < regions.shape[1]) or regions[y, x] != row + 1:
+                    break
+    return rays
 
 
 def trace_outlines(regions: Ints, count: int) -> list[Floats]:

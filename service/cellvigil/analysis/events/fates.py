@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
+from scipy.special import expit
 
-from cellvigil.analysis.crf.states import DEAD, FEATURES, UNSEEN, state_features, state_probabilities
+from cellvigil.analysis.crf.states import DEAD, FEATURES, REAL_DEAD_LOGIT, UNSEEN, state_features, state_probabilities
 from cellvigil.analysis.events.stain import Onset
 from cellvigil.analysis.observation import Observation, View, follow_ahead, take
 from cellvigil.analysis.tracking.lineage import NO_TRACK, Advance, Lineage, rows_of
@@ -38,6 +39,7 @@ class Passing:
     point: Floats
     track: int | None
     probability: float
+    deadness: float | None = None
 
 
 @dataclass(frozen=True)
@@ -122,9 +124,8 @@ class Fates(Struct):
             self.dead_from[track] = rows.view.stamp.frame
             # Only what was surely alive can die. The rest was a corpse, or dirt, from the start.
             if track in self.last_state or dead[chain, present[chain].argmax()] < _SURELY_ALIVE:
-                deaths.append(
-                    Passing(rows.view, rows.centres[rows.tracks == track][0], track, float(dead[chain].max()))
-                )
+                point, deadness = rows.centres[rows.tracks == track][0], deadness_of(track, self.pending[onset:])
+                deaths.append(Passing(rows.view, point, track, float(dead[chain].max()), deadness))
 
         settled = []
         for index, rows in enumerate(self.pending[:due]):
@@ -167,3 +168,12 @@ class Fates(Struct):
         shifted = features[chain, (np.arange(steps) + first) % steps]
         probabilities = state_probabilities(crf, shifted, lengths, allowed, before, interval_s)
         return probabilities[chain, (np.arange(final) - first) % steps], present[:, :final]
+
+
+def deadness_of(track: int, frames: Sequence[Rows]) -> float | None:
+    """How dead a track looks in the later half of these frames, from 0 to 1. None if it divides in them."""
+    own = np.concatenate([rows.features[rows.tracks == track] for rows in frames])
+    logits = own[own[:, 0] > 0, -1]
+    if not len(logits) or any(track in rows.divided for rows in frames):
+        return None
+    return round(float(expit(logits[len(logits) // 2 :].mean() - REAL_DEAD_LOGIT)), 4)

@@ -43,3 +43,8 @@ def quantise(contrast: Floats) -> Image:
     work += scaled
     cv2.log(work, work)
     return np.asarray(cv2.addWeighted(work, 36, work, 0, NEUTRAL, dtype=cv2.CV_8U))
+
+
+def contrast_of(image: Image) -> Floats:
+    """Undoes `quantise`."""
+    return np.sinh((image.astype(np.float32) - NEUTRAL) / 36) / 10

@@ -54,7 +54,7 @@ def is_hidden(path: Path) -> bool:
 
 def names_in(folder: Path) -> list[str] | None:
     """What is visible in a sub-folder; None for a file, a folder of results, or one that the system keeps to itself."""
-    with suppress(PermissionError, NotADirectoryError):
+    with suppress(PermissionError, NotADirectoryError, FileNotFoundError):
         names = os.listdir(folder)  # noqa: PTH208
         if not _RESULTS_MARKS.intersection(names):
             return [name for name in names if not name.startswith(".")]

@@ -36,7 +36,8 @@ class NdTiff(Layout):
             spare = index.seek(0, 2) - self._offset
         # Studio fills an open index with zeros, and cuts them off at the end. Other writers leave no such sign.
         self._was_padded |= spare > 1024
-        self.is_closed = not spare and (self._was_padded or (self.path / "display_settings.txt").exists())
+        is_studios = self._was_padded or bool(self.plan.times)
+        self.is_closed = not spare and (is_studios or (self.path / "display_settings.txt").exists())
 
     def _next_entry(self, index: BinaryIO) -> Entry:
         axes, name = studio.parse(_text(index)), PureWindowsPath(_text(index)).name

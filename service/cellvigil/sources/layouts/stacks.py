@@ -4,6 +4,7 @@ An open stack is filled with zeros for the whole plan, and an aborted one may en
 believed. A plane's index row is written first, then its pixels, then its JSON: it is whole once the JSON parses.
 """
 
+import logging
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,6 +17,7 @@ from cellvigil.sources.layouts import studio
 from cellvigil.sources.layouts.base import Entry, Layout, Plan, Shot, read_at
 from cellvigil.sources.layouts.listing import Listing
 
+log = logging.getLogger(__name__)
 _HEADER = struct.Struct("<8x2I16s4xI")  # magic, offset of the index, what closing fills in, length of the summary
 _ROW = struct.Struct("<4iI")  # channel, z, time, position, offset of the plane's TIFF directory
 _MAGIC, _ROWS_AT_ONCE = 54773648, 200
@@ -33,7 +35,9 @@ def is_stack(path: Path) -> bool:
     """Or is about to be one. A stack that another program has saved again keeps its name, and loses its index."""
     with path.open("rb") as file:
         header = file.read(12)
-    return header[8:] == struct.pack("<I", _MAGIC) or (not any(header) and prefix_of(path.name) is not None)
+    return header[8:] == struct.pack("<I", _MAGIC) or (
+        (len(header) < 12 or not any(header)) and prefix_of(path.name) is not None
+    )
 
 
 class Stacks(Layout):
@@ -58,6 +62,9 @@ class Stacks(Layout):
     def _belongs(self, path: Path) -> bool:
         if (prefix := prefix_of(path.name)) is None:
             return path == self.path
+        if not is_stack(path):
+            log.warning("%s is left out: another program has saved it, without Micro-Manager's index.", path)
+            return False
         if self._is_folder and self._prefix is None:
             self._prefix = prefix
         if self._is_folder and prefix != self._prefix:

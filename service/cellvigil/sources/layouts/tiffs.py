@@ -122,7 +122,9 @@ def _arrange_pages(series: tifffile.TiffPageSeries, z_may_be_time: bool) -> np.n
     sizes = {axis: size for axis, size in zip(series.axes[:outer], series.shape, strict=False) if size > 1}
     axes = [axis for axis, size in zip(series.axes[:outer], series.shape, strict=False) if size > 1]
     unnamed = [axis for axis in axes if axis not in "RTCZ"] or ["Z"] * (z_may_be_time and "Z" in axes)
-    if "T" not in axes and len(unnamed) == 1:
+    # A thin plane under an unnamed axis is more likely a movie with time as its last axis.
+    is_thin = min(series.keyframe.imagelength, series.keyframe.imagewidth) < 16 <= math.prod(sizes.values())
+    if "T" not in axes and len(unnamed) == 1 and not (is_thin and unnamed != ["Z"]):
         axes[axes.index(unnamed[0])] = "T"
     if set(axes) - set("RTCZ"):
         remedy = "Save it as an OME-TIFF or an ImageJ hyperstack, which name their axes."

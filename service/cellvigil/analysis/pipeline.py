@@ -1,4 +1,4 @@
-"""The `adherent` profile: detect cells, score candidates, link, label states.
+"""The analysis of one field: detect cells, score candidates, link, label states.
 
 A frame passes three fronts. At the newest it gets cells, provisional links and candidates. A division lag
 behind, its candidates are validated and its links are made again, for good. A death lag behind, its states settle.
@@ -6,18 +6,19 @@ behind, its candidates are validated and its links are made again, for good. A d
 
 from collections.abc import Callable
 
+import cv2
 import numpy as np
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 from scipy.special import expit, logit
 
 from cellvigil.analysis import reports, stain_only
 from cellvigil.analysis.crf.states import DEAD, ROUNDED, SPREAD, states_at_a_glance
 from cellvigil.analysis.detection.heads import FRAMES_IN
 from cellvigil.analysis.detection.network import CLEAR, Detector
-from cellvigil.analysis.detection.regions import trace_outlines
+from cellvigil.analysis.detection.regions import cast_rays, trace_outlines
 from cellvigil.analysis.events.cascade import Births, find_births
-from cellvigil.analysis.events.fates import Fates, Settled
-from cellvigil.analysis.events.stain import Onset, Stain, measure_glow
+from cellvigil.analysis.events.fates import Fates, Rows, Settled, deadness_of
+from cellvigil.analysis.events.stain import Glow, Onset, Stain, measure_glow
 from cellvigil.analysis.events.windows import STEPS_BEFORE, VALID, validate
 from cellvigil.analysis.imaging.drift import Drift, measure_drift
 from cellvigil.analysis.imaging.flatfield import flatten, quantise, resample
@@ -27,11 +28,12 @@ from cellvigil.analysis.timing import Timing
 from cellvigil.analysis.tracking.lineage import NO_TRACK, Lineage, rows_of
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Bools, Floats, Image, Ints
-from cellvigil.frames import Exposure
-from cellvigil.messages import Candidate, Death, FrameReport, Message, Mitosis
+from cellvigil.frames import Exposure, Picture
+from cellvigil.messages import Candidate, Death, FrameReport, Located, Message, Mitosis
 from cellvigil.model import Method
 
 _ROUNDS_UP, _SPREADS_OUT = 0.7, 0.3  # P(rounded); the gap between them keeps one cell from being announced again
+_JPEG_QUALITY = 80
 _PROBATION_STEPS, _PROBATION_SCORE = 3, 0.42  # a new track's first frames must average this, unseen ones as 0
 
 
@@ -66,18 +68,23 @@ class FieldState(Struct):
     stain: Stain = field(default_factory=Stain)
     onsets: list[Onset] = []  # of the stain, waiting for their frames' tracks
     newest_frame: int = -1
+    rays: Ints = field(default_factory=lambda: np.empty((0, 0), np.uint8))  # of the newest frame's cells
 
-    def picture(self) -> tuple[Image, float]:
-        """The newest image, and its pixels per acquired pixel."""
+    def picture(self) -> Picture:
+        """Of the newest frame."""
         image = self.images[0] if self.images else self.stain.image
-        return image, image.shape[1] / self.quality.shape[1]
+        jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
+        (height, width), seen = self.quality.shape, self.recent[-1].seen if self.recent else None
+        centres = seen.cells.centres - seen.view.origin if seen else np.empty((0, 2))
+        return Picture(jpeg, (width / image.shape[1], height / len(image)), centres.astype(np.float32), self.rays)
 
 
-class Adherent:
+class Pipeline:
     """Holds the model and nothing of any field. `step` and `flush` change only the state that they are given."""
 
     def __init__(self, method: Method) -> None:
-        self._detector, self._weights = Detector(method.model.network), method.model.weights
+        self._weights, self._model_id = method.model.weights, method.model.id
+        self._detector = Detector(method.model.network, self._weights.zoom)
         self._lags, self._outlines = (method.division_lag_s, method.death_lag_s), method.outlines
         self._has_stain = method.death_stain
 
@@ -97,7 +104,7 @@ class Adherent:
             return rejected(reason)
         if exposure.image is None:
             state.newest_frame = stamp.frame
-            return stain_only.step(state.stain, exposure)
+            return self._signed(stain_only.step(state.stain, exposure))
         contrast = flatten(resample(exposure.image, exposure.pixel_size_um))
         image = quantise(contrast)
         view = View.of(stamp, image, exposure.image)
@@ -108,29 +115,44 @@ class Adherent:
         shift = view.size * [-2, 0] if quality.is_elsewhere else drift.shift
         quality.is_elsewhere = False
         lap("imaging")
-        before = state.recent[-1].seen if state.recent else None
+        glow = None if exposure.stain is None else measure_glow(exposure.stain, exposure.pixel_size_um)
+        return self.advance(state, image, view, shift, glow, lap)
+
+    def advance(
+        self,
+        state: FieldState,
+        image: Image,
+        view: View,
+        shift: Ints,
+        glow: Glow | None = None,
+        lap: Callable[[str], None] = lambda _: None,
+    ) -> list[Message]:
+        """The part of `step` that follows the imaging: `image` is quantised, and has passed the quality check."""
+        stamp, timing, before = view.stamp, state.timing, state.recent[-1].seen if state.recent else None
         sight = observe(self._detector, image, view, before, state.images, shift, timing.interval_s, lap)
         state.images, state.newest_frame = sight.images[: FRAMES_IN - 1], stamp.frame
+        state.rays = cast_rays(sight.regions, sight.observation.cells.centres - sight.observation.view.origin)
         messages: list[Message] = [*self._announce(state, sight)]
         lap("candidates")
-        if exposure.stain is not None:
-            state.onsets += state.stain.update(
-                measure_glow(exposure.stain, exposure.pixel_size_um), sight.observation.view
-            )
+        if glow is not None:
+            state.onsets += state.stain.update(glow, sight.observation.view)
             lap("stain")
         messages += self._link(state, stamp.frame - timing.division_lag)
         lap("lineage")
         messages += self._label(state, stamp.frame - timing.death_lag)
         messages[:0] = self._provisional(state, sight)
         lap("states")
-        return messages
+        return self._signed(messages)
 
     def flush(self, state: FieldState) -> list[Message]:
         """Decide all that is open with the frames that there are."""
         if not state.recent:
-            return stain_only.deaths(state.stain.flush(), state.newest_frame)
+            return self._signed(stain_only.deaths(state.stain.flush(), state.newest_frame))
         state.onsets += state.stain.flush()
-        return self._link(state, np.inf) + self._label(state, np.inf)
+        return self._signed(self._link(state, np.inf) + self._label(state, np.inf))
+
+    def _signed(self, messages: list[Message]) -> list[Message]:
+        return [structs.replace(m, model=self._model_id) if isinstance(m, Located) else m for m in messages]
 
     def _announce(self, state: FieldState, sight: Sight) -> list[Candidate]:
         seen, weights = sight.observation, self._weights
@@ -238,12 +260,14 @@ class Adherent:
             crf, ahead, state.lineage.track_of, through_frame, interval_s, not self._has_stain
         )
         messages: list[Message] = [
-            Death(**d.view.locate(d.point, d.probability, state.newest_frame), track=d.track) for d in deaths + seen
+            Death(**d.view.locate(d.point, d.probability, state.newest_frame), track=d.track, deadness=d.deadness)
+            for d in deaths + seen
         ]
-        for frame in settled:
+        undecided = [frame.rows for frame in settled] + state.fates.pending
+        for at, frame in enumerate(settled):
             rows, order = frame.rows, np.argsort(frame.rows.tracks)
             columns = (column[order] for column in (rows.tracks, rows.centres, rows.areas, frame.states))
-            messages += _judge_roundings(state, frame)
+            messages += _judge_roundings(state, frame, undecided[at : at + state.timing.death_lag + 1])
             messages.append(reports.tracks(rows.view, *columns, final=True, left=rows.left, lost=rows.lost))
         return messages
 
@@ -257,14 +281,19 @@ def _lasts(observations: list[Observation], timing: Timing) -> Bools:
     return lasts
 
 
-def _judge_roundings(state: FieldState, settled: Settled) -> list[Message]:
+def _judge_roundings(state: FieldState, settled: Settled, onward: list[Rows]) -> list[Message]:
     view, messages = settled.rows.view, list[Message]()
     while state.roundings and state.roundings[0].frame == view.stamp.frame:
         rounding = state.roundings.pop(0)
         row = rows_of(settled.rows.tracks, np.array([rounding.track]))
         status: reports.Status = "retracted" if take(settled.states, row, SPREAD)[0] == SPREAD else "confirmed"
         belief = 1 - take(settled.probabilities[:, SPREAD], row, 1)[0]
+        more = (
+            {"track": rounding.track, "deadness": deadness_of(rounding.track, onward)} if status == "confirmed" else {}
+        )
         messages.append(
-            reports.candidate(view, "rounding", rounding.row, rounding.point, status, belief, state.newest_frame)
+            reports.candidate(
+                view, "rounding", rounding.row, rounding.point, status, belief, state.newest_frame, **more
+            )
         )
     return messages
