@@ -2,8 +2,8 @@
 
     python benchmarks/dashboard.py [FIELDS FRAMES]
 
-One simulated field of 1392 x 1040 px with 500 cells is analysed for 40 frames. Its messages are then repeated in time and
-entered under every field's name, as the daemon would enter them. Only the first field gets its cells and all its
+One simulated field of 1392 x 1040 px with 500 cells is analysed for 40 frames. Its messages are then repeated in time
+and entered under every field's name, as the daemon would enter them. Only the first field gets its cells and all its
 pictures, which no other field's page reads. For 384 x 1,000 this takes about five minutes and 1 GB of temporary files.
 """
 

@@ -2,8 +2,8 @@
 
     python benchmarks/teaching.py [CULTURE ...]
 
-Each culture has a look that the shipped model's training never had. Three of its fields are analysed and answered about, with the truth
-standing in for the user. Errors are counted on three other fields.
+Each culture has a look that the shipped model's training never had. Three of its fields are
+analysed and answered about, with the truth standing in for the user. Errors are counted on three other fields.
 """
 
 import argparse

@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 
 from cellvigil.arrays import Floats
 from cellvigil.errors import CellvigilError
+from cellvigil.profiles import ProfileName
 
 
 class Filter(Struct, frozen=True):
@@ -43,6 +44,7 @@ class Weights(Struct, frozen=True):
     patch_filter: Filter
     births: BirthCrf
     states: StateCrf
+    profile: ProfileName = "adherent"
     zoom: float = 1.0  # of the images, before the network sees them
 
 

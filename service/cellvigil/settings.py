@@ -7,12 +7,13 @@ import tomllib
 from collections.abc import Mapping
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_type_hints
+from typing import Annotated, Any, get_args, get_type_hints
 
 import msgspec
 from msgspec import Meta, Struct
 
 from cellvigil.errors import CellvigilError
+from cellvigil.profiles import ProfileName
 
 PORTS = {
     "publish": "tcp://127.0.0.1:5556",
@@ -43,7 +44,9 @@ def _about(placeholder: str, description: str, **limits: Any) -> Meta:
 
 class Settings(Struct, frozen=True, kw_only=True):
     out: Annotated[Path | None, _about("DIR", "folder for the journal and the tables")] = None
-    profile: Annotated[Literal["adherent"], _about("NAME", "the kind of experiment: adherent")] = "adherent"
+    profile: Annotated[
+        ProfileName | None, _about("NAME", f"{', '.join(get_args(ProfileName))} (default: the model's, or adherent)")
+    ] = None
     model: Annotated[Path | None, _about("DIR", "a model other than the profile's own")] = None
     pixel_size: Annotated[
         Annotated[float, Meta(ge=FINEST_PIXEL_UM, le=COARSEST_PIXEL_UM)] | None,
@@ -57,6 +60,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         Duration | None, _about("TIME", "between frames, such as 10min (default: from the metadata)")
     ] = None
     channel: Annotated[str | None, _about("NAME", "the channel to analyse (default: the transmitted-light one)")] = None
+    background_channel: Annotated[
+        str | None, _about("NAME", "for fluorescence: the channel of the tissue, whose motion is taken out")
+    ] = None
     pattern: Annotated[
         Annotated[str, Meta(min_length=1, max_length=500)] | None,
         _about("NAMES", "what file names mean, such as {position}_{channel}_t{time}.tif"),
@@ -85,6 +91,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     confluence: Annotated[
         float, _about("SHARE", "of the image covered at which to alert (default: 0.8)", gt=0, le=1)
     ] = 0.8
+    differentiated: Annotated[
+        float, _about("SHARE", "of the image covered by myotubes at which to alert (default: 0.2)", gt=0, le=1)
+    ] = 0.2
     notify: Annotated[
         list[str], _about("URL", "an Apprise address to send alerts to; may be repeated (default: $CELLVIGIL_NOTIFY)")
     ] = []

@@ -11,7 +11,7 @@ from msgspec import structs
 from cellvigil.api import pages_for
 from cellvigil.cli.terminal import Narrator, console, sign_off, stop_signal, wait_for
 from cellvigil.errors import CellvigilError
-from cellvigil.runtime.daemon import Daemon
+from cellvigil.runtime.daemon import Daemon, method_of
 from cellvigil.runtime.journal import FILE
 from cellvigil.settings import Duration, Settings
 
@@ -26,18 +26,16 @@ def demo(fast: bool, settings: Settings) -> None:
 
     out = settings.out or Path(time.strftime("cellvigil-demo-%Y%m%d-%H%M%S"))
     unknown = dict.fromkeys(
-        ("intake", "pixel_size", "cell_diameter", "channel", "death_stain")
+        ("intake", "pixel_size", "cell_diameter", "channel", "death_stain", "background_channel")
     )  # a shared --config may set them
-    settings = structs.replace(settings.with_ports(*_OUTPUTS), out=out, interval=Duration(plate.INTERVAL_S), **unknown)
-    wells = plate.DemoPlate()
+    settings = structs.replace(settings.with_ports(*_OUTPUTS), out=out, **unknown)
+    wells = plate.DemoPlate(profile=method_of(settings).model.weights.profile)
+    settings = structs.replace(settings, interval=Duration(wells.interval_s))
     core = virtual_microscope(wells.picture, plate.SHAPE, "uint16", wells.pixel_size_um)
     narrator = Narrator(plate.FRAMES * len(plate.WELLS))
     with _daemon(settings, narrator, most_fields=len(plate.WELLS)) as daemon, narrator.shown():
         _greet(daemon)
-        hours, drug = plate.FRAMES * plate.INTERVAL_S / 3600, round(plate.DRUG_AT_S / plate.INTERVAL_S)
-        console.print(
-            f"Simulating {hours:g} hours of {', '.join(plate.WELLS)}. {plate.TREATED} gets a drug at frame {drug}."
-        )
+        console.print(wells.story)
         run_acquisition(daemon, core, wells.sequence(0 if fast else 1), stop, live=not fast)
         if console.is_terminal and not (fast or stop.is_set()):
             console.print("The simulation is over. The dashboard stays until you press Ctrl-C.")

@@ -15,8 +15,8 @@ from cellvigil.errors import CellvigilError
 from cellvigil.settings import SETTING_TYPES, make_settings, option_name
 
 _IMAGES = ("out", "profile", "model", "pixel_size", "cell_diameter", "channel")
-_ANALYSIS = (*_IMAGES, "interval", "division_lag", "death_lag", "death_stain", "outlines")
-_ALERTS = ("plate_map", "false_alarms", "duration", "planned_fields", "confluence", "notify")
+_ANALYSIS = (*_IMAGES, "interval", "division_lag", "death_lag", "death_stain", "background_channel", "outlines")
+_ALERTS = ("plate_map", "false_alarms", "duration", "planned_fields", "confluence", "differentiated", "notify")
 _DAEMON = (*_ALERTS, "picture_gb", "instrument", "workers", "publish", "replay", "http", "keys")
 _LIVE = (*_ANALYSIS, *_DAEMON, "max_latency", "heartbeat")
 
@@ -95,9 +95,24 @@ def build_parser() -> argparse.ArgumentParser:
     keys = command("keys", "remote", "Make the keys that a daemon needs to listen beyond this computer.")
     keys.add_argument("folder", type=Path, nargs="?", default="cellvigil-keys", metavar="DIR", help="a new folder")
     command("notify-test", "remote", "Send a test notification.", "notify", "instrument")
-    export = command("export", "recorded", "Write a run's tables, also while it goes on.", "plate_map")
+    export = command(
+        "export", "exporting", "Write a run's tables, tracks or movies, also while it goes on.", "plate_map"
+    )
     export.add_argument("folder", type=Path, metavar="DIR", help="the run's folder")
-    export.add_argument("--format", choices=["csv"], default="csv", help="the tables' format (default: csv)")
+    export.add_argument(
+        "--format",
+        choices=["csv", "parquet", "ctc", "geff", "trackmate", "mp4", "gif"],
+        default="csv",
+        help="(default: csv)",
+    )
+    export.add_argument(
+        "--field", action="append", metavar="NAME", help="only this field, by id or label; may be repeated"
+    )
+    report = command("report", "exporting", "Write one page with a run's figures, and summary.csv.", "plate_map")
+    report.add_argument("folder", type=Path, metavar="DIR", help="the run's folder")
+    report.add_argument(
+        "--treated-at", metavar="WHEN", help="a mark's text, or a time such as 5h (default: the first mark)"
+    )
     view = command("view", "recorded", "Show the dashboard of a run that is not going on.", "http", "keys")
     view.add_argument("folder", type=Path, metavar="DIR", help="the run's folder, or one with several runs")
     train = command(
@@ -109,6 +124,10 @@ def build_parser() -> argparse.ArgumentParser:
     train.add_argument("--cells", type=Path, metavar="CSV", help="frame, x, y of every cell in some frames")
     train.add_argument("--events", type=Path, metavar="CSV", help="frame, x, y, kind of divisions and deaths")
     train.add_argument("--fine-tune", action="store_true", help="train the whole network; needs the `train` extra")
+    train.add_argument("--tracks", action="store_true", help="for fluorescence: the dots' column `track` follows cells")
+    train.add_argument("--masks", type=Path, metavar="PATH", help="for wound and myotube: a mask image for each frame")
+    train.add_argument("--mask-channel", metavar="NAME", help="likewise: a stain of the myotubes, in place of masks")
+    train.add_argument("--edcrf", action="store_true", help="for classic: bright patches and EDCRF decide divisions")
     evaluate = command("evaluate", "teaching", "Score results against labels.")
     evaluate.add_argument("folder", type=Path, metavar="DIR", help="the results of analyze or preview")
     evaluate.add_argument("truth", type=Path, metavar="TRUTH", help="a CSV of labels, or a folder of such tables")

@@ -1,4 +1,4 @@
-"""The commands that work on files: analyze, preview, export and view."""
+"""The commands that work on files: analyze, preview and view."""
 
 from contextlib import closing
 from pathlib import Path
@@ -12,8 +12,6 @@ from cellvigil.frames import Exposure
 from cellvigil.keys import Keys
 from cellvigil.messages import Tracks
 from cellvigil.results.tables import cell_rows, open_tables
-from cellvigil.runtime import export as exporting
-from cellvigil.runtime.alerting import adopt_plate_map
 from cellvigil.runtime.calibration import calibrate
 from cellvigil.runtime.catalogue import catch_up
 from cellvigil.runtime.daemon import method_of
@@ -56,17 +54,6 @@ def preview(path: Path, settings: Settings) -> None:
     console.print(
         f"Images: {series.size}. Cells: {found}. See {out / 'overlays'}: blue is spread, yellow rounded, red dead."
     )
-
-
-def export(folder: Path, settings: Settings, **_: object) -> None:
-    runs = [folder] if (folder / FILE).exists() else run_folders(folder)
-    if settings.plate_map and len(runs) > 1:
-        raise CellvigilError(f"{folder} holds {len(runs)} runs. Give the folder of the one that the map describes.")
-    if settings.plate_map and runs:
-        adopt_plate_map(settings.plate_map, runs[0])
-    for run in runs or [folder]:
-        exporting.export(run)
-        console.print(f"The tables are in {run}.")
 
 
 def view(folder: Path, settings: Settings) -> None:

@@ -15,6 +15,7 @@ from wsgiref.types import WSGIApplication
 
 import filelock
 import zmq
+from msgspec import structs
 
 from cellvigil.errors import CellvigilError
 from cellvigil.keys import Keys
@@ -43,7 +44,11 @@ log = logging.getLogger(__name__)
 
 
 def method_of(settings: Settings) -> Method:
-    model = load_model(settings.model or shipped_model(settings.profile))
+    model = load_model(settings.model or shipped_model(settings.profile or "adherent"))
+    if settings.profile not in (None, profile := model.weights.profile):
+        raise CellvigilError(f"{settings.model} is a model for the profile {profile}. Leave out --profile, or --model.")
+    if settings.background_channel and profile != "fluorescence":
+        raise CellvigilError("Only the fluorescence profile uses --background-channel. Give --profile fluorescence.")
     return Method(
         model,
         float(settings.division_lag),
@@ -68,7 +73,8 @@ class Daemon:
         pages: WSGIApplication | None = None,
     ) -> None:
         self._pages = pages
-        self.settings, self._observer, self._method = settings, observer, method_of(settings)
+        self._observer, self._method = observer, method_of(settings)
+        self.settings = settings = structs.replace(settings, profile=self._method.model.weights.profile)
         self._meets_many, self._keys = meets_many or bool(settings.intake), Keys.at(settings.keys)
         usual = min(4, max(1, (os.cpu_count() or 1) // 2))
         self._worker_count = min(settings.workers or usual, most_fields or 60)

@@ -30,7 +30,17 @@ from cellvigil.settings import Settings, option_name
 
 log = logging.getLogger(__name__)
 # A run's saved state makes sense only under the values that it began with.
-_FIXED = ("profile", "pixel_size", "cell_diameter", "interval", "channel", "death_stain", "division_lag", "death_lag")
+_FIXED = (
+    "profile",
+    "pixel_size",
+    "cell_diameter",
+    "interval",
+    "channel",
+    "death_stain",
+    "background_channel",
+    "division_lag",
+    "death_lag",
+)
 Announce = Callable[[Message, bytes], object]
 STALLED, DISK_FULL, UNANALYSED = "acquisition_stalled", "disk_full", "not_analysed"
 DAEMON_RULES = {  # and what is said when each resolves

@@ -15,7 +15,8 @@ _WELL_PITCH_UM = 9000
 
 
 class DemoPlate:
-    def __init__(self, seed: int = 0) -> None:
+    def __init__(self, seed: int = 0, profile: str = "adherent") -> None:
+        self.interval_s, self.story = INTERVAL_S, profile
         self._scenes = [plain_scene(SHAPE, cells=110, seed=len(WELLS) * seed + number) for number in range(len(WELLS))]
         self.pixel_size_um = self._scenes[0].optics.pixel_size_um
 
