@@ -101,9 +101,8 @@ def plate(scratch: Path) -> None:
         reports = watch.reports[first:]
         latencies = [r.published_at - arrivals[r.frame * FIELDS + r.index["p"]] for r in reports]
         turns = Counter(r.field for r in reports if r.status == "analysed")
-        print(
-            f"{title}: {count} frames at {rate:.1f} a second, {dict(Counter(r.reason.partition(':')[0] or r.status for r in reports))}"
-        )
+        fates = Counter(r.reason.partition(":")[0] or r.status for r in reports)
+        print(f"{title}: {count} frames at {rate:.1f} a second, {dict(fates)}")
         print(
             "  latency: median {:.2f} s, p99 {:.2f} s, longest {:.2f} s".format(
                 *np.percentile(latencies, [50, 99, 100])

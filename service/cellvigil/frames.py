@@ -57,10 +57,11 @@ class Exposure(Struct, frozen=True):
     pixel_size_um: float
     interval_s: float
     stain: Image | None = None  # None without --death-stain, and at times when it was not imaged
+    background: Image | None = None  # likewise, for --background-channel
 
     @property
     def planes(self) -> list[Image]:
-        return [plane for plane in (self.image, self.stain) if plane is not None]
+        return [plane for plane in (self.image, self.stain, self.background) if plane is not None]
 
 
 class Picture(Struct, frozen=True):

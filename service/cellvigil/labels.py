@@ -17,6 +17,7 @@ class Label(Struct, frozen=True, forbid_unknown_fields=True):
     y: _Pixels
     kind: Kind
     answer: bool | None = None  # None for an entry of a complete list: what that leaves out is not there
+    track: str = ""  # which cell it is, where dots follow cells
 
     def negated(self) -> "Label":
         return structs.replace(self, answer=not self.answer)

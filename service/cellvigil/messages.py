@@ -60,10 +60,31 @@ class Tracks(AboutFrame, frozen=True, kw_only=True, tag="tracks"):
     outlines: list[list[tuple[float, float]]] | None = None  # provisional only, with --outlines
     left: list[int] = []  # final only: tracks given up at the image's edge
     lost: list[int] = []  # final only: tracks given up elsewhere
+    compensated: list[tuple[float, float]] | None = None  # fluorescence and wound: x, y without drift or breathing
 
     @property
     def topic(self) -> str:
         return f"tracks/{self.field}/"
+
+
+class Area(AboutFrame, frozen=True, kw_only=True, tag="area"):
+    """The open part of a wound, or what myotubes cover."""
+
+    kind: Literal["wound", "myotube"]
+    fraction: float  # of the image
+    area_um2: float
+    size: tuple[int, int]  # the image's width and height
+    pixel_size_um: float
+    outlines: list[list[tuple[float, float]]]  # of its parts and their holes; a wound's are its fronts
+    # A wound's, once there are enough frames for the last two:
+    width_um: float | None = None  # its area over its length
+    angle_deg: float | None = None  # of its long axis, from x towards y
+    closure_um_per_h: float | None = None  # how fast the width shrinks
+    closes_at_s: float | None = None  # forecast
+
+    @property
+    def topic(self) -> str:
+        return f"area/{self.field}/"
 
 
 class Located(AboutFrame, frozen=True, kw_only=True):
@@ -153,7 +174,7 @@ class RunStatus(Envelope, frozen=True, kw_only=True, tag="status"):
         return "status/run/"
 
 
-Message = FrameReport | Tracks | Candidate | Mitosis | Death | Alert | Mark | RunStatus
+Message = FrameReport | Tracks | Area | Candidate | Mitosis | Death | Alert | Mark | RunStatus
 decode = msgspec.json.Decoder(Message).decode
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from msgspec import structs
 from scipy.special import logsumexp
 
-from cellvigil.analysis.crf import states, tlhcrf
+from cellvigil.analysis.crf import hidden, states
 from cellvigil.analysis.crf.chain import forward_backward
 from cellvigil.model import BirthCrf, StateCrf
 
@@ -45,7 +45,7 @@ def random_state_crf(rng):
 
 
 @given(seeds, st.integers(1, 4))
-def test_tlhcrf_matches_the_thesis_equation(seed, z):
+def test_hidden_matches_the_thesis_equation(seed, z):
     rng = np.random.default_rng(seed)
     crf, window = random_birth_crf(rng), rng.normal(size=(5, 3))
 
@@ -60,7 +60,7 @@ def test_tlhcrf_matches_the_thesis_equation(seed, z):
         )
 
     birth, none = log_weight("B" * z + "A" * (5 - z)), log_weight("NNNNN")
-    assert tlhcrf.birth_probability(crf, window[None], z)[0] == pytest.approx(np.exp(birth - np.logaddexp(birth, none)))
+    assert hidden.birth_probability(crf, window[None], z)[0] == pytest.approx(np.exp(birth - np.logaddexp(birth, none)))
 
 
 @given(seeds, st.sampled_from([states.UNSEEN, states.SPREAD, states.ROUNDED, states.DEAD]))
@@ -91,10 +91,10 @@ def assert_gradient(objective, crf):
             assert slope[index] == pytest.approx((above - below) / 2e-5, abs=1e-5)
 
 
-def test_tlhcrf_gradient():
+def test_hidden_gradient():
     rng = np.random.default_rng(0)
     windows, births = rng.normal(size=(6, 5, 3)), np.arange(6) % 2 == 0
-    assert_gradient(lambda crf: tlhcrf.loss_and_gradient(crf, windows, 2, births), random_birth_crf(rng))
+    assert_gradient(lambda crf: hidden.loss_and_gradient(crf, windows, 2, births), random_birth_crf(rng))
 
 
 @pytest.mark.parametrize("interval_s", [120, 3600])

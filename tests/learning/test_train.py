@@ -74,12 +74,12 @@ def test_dots_on_two_frames_teach_new_cells(rings, tmp_path):
 
 def test_the_whole_network_can_be_tuned(rings, tmp_path, monkeypatch):
     tuning = pytest.importorskip("cellvigil.learning.tuning", reason="needs the train extra", exc_type=ImportError)
-    from cellvigil.learning.training import train_on_images
+    from cellvigil.learning.training import Course, train_on_images
 
     monkeypatch.setattr(tuning, "STEPS", 40)
     monkeypatch.setattr(tuning, "_REHEARSALS", 1)
     dots, settings = write_labels(tmp_path / "dots.csv", "frame x y", rings[1]), {"pixel_size": 1.6, "out": tmp_path}
-    trial = train_on_images(rings[0], dots, None, make_settings(settings), True, print).trials["cell"]
+    trial = train_on_images(rings[0], Course(dots, fine_tune=True), make_settings(settings), print).trials["cell"]
     assert trial["after"]["errors"] < trial["before"]["errors"] * 2 / 3
 
 

@@ -1,11 +1,21 @@
 """The rules that watch a field's living cells. Each has an alarm, whose evidence is hours for which its sign held."""
 
+import math
+
 from msgspec import Struct, field
 
 from cellvigil.alerts.alarm import Alarm
 from cellvigil.alerts.tally import Census
 
-RULES = ("cells_vanishing", "mitotic_arrest", "growth_stopped", "confluence_reached")
+RULES = (
+    "cells_vanishing",
+    "mitotic_arrest",
+    "growth_stopped",
+    "confluence_reached",
+    "wound_closed",
+    "differentiation_reached",
+)
+_CLOSED, _LEAST_WOUND = 0.05, 0.04  # of the widest that it has been; of the image
 _LEAST_CELLS = 20  # shares of fewer cells are noise
 _PEAK_HALF_LIFE_H = 96.0  # cells that wander out of sight over days are not vanishing
 _GROWING = 0.01  # divisions per cell and hour
@@ -23,14 +33,28 @@ class Population(Struct):
     best_birth_rate: float = 0.0
     recent_births: float = 0.0
     recent_cell_hours: float = 0.0
+    widest_wound: float = 0.0
 
-    def add(self, census: Census, hours: float, births: int, deaths: int, confluent: float) -> dict[str, str]:
+    def add(
+        self, census: Census, hours: float, births: int, deaths: int, confluent: float, differentiated: float
+    ) -> dict[str, str]:
         """Returns what each rule would say now."""
         live = census.live or 0
 
         def weigh(rule: str, holds: bool, is_over: bool, for_hours: float) -> None:
             # One frame, however long it stands for, is never enough.
-            self.alarms[rule].add(min(hours, for_hours / 2) * (holds - is_over), for_hours - 1e-9)
+            self.alarms.setdefault(rule, Alarm()).add(min(hours, for_hours / 2) * (holds - is_over), for_hours - 1e-9)
+
+        if census.myotubes is not None:
+            weigh(
+                "differentiation_reached", census.myotubes >= differentiated, census.myotubes < 0.7 * differentiated, 1
+            )
+            return {"differentiation_reached": f"they cover {census.myotubes:.0%} of the image"}
+        if census.wound is not None:
+            self.widest_wound = max(self.widest_wound, census.wound)
+            left = census.wound / self.widest_wound if self.widest_wound >= _LEAST_WOUND else 1
+            weigh("wound_closed", left <= _CLOSED, left > 3 * _CLOSED, 0.5)
+            confluent = math.inf  # as the sheets are from the start
 
         # A count has to hold for two frames to be a peak.
         self.peak = max(self.peak * 0.5 ** (hours / _PEAK_HALF_LIFE_H) - deaths, min(live, self.last_live))
@@ -57,4 +81,5 @@ class Population(Struct):
             "mitotic_arrest": f"{rounded:.0%} of {live} live cells are rounded",
             "growth_stopped": f"{self.recent_births:.0f} recent divisions, where {usual:.0f} were expected",
             "confluence_reached": f"cells cover {census.confluence:.0%} of the image",
+            "wound_closed": f"{census.wound or 0:.1%} of the image is open, after {self.widest_wound:.0%}",
         }

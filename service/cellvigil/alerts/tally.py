@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from cellvigil.messages import Death, FrameReport, Message, Mitosis
+from cellvigil.messages import Area, Death, FrameReport, Message, Mitosis
 
 
 class Census(Struct, frozen=True):
@@ -14,6 +14,8 @@ class Census(Struct, frozen=True):
     rounded: int
     confluence: float
     decided_through: int
+    wound: float | None = None  # the share of the image that is open
+    myotubes: float | None = None
 
 
 class Tally(Struct, frozen=True):
@@ -34,5 +36,7 @@ class Tally(Struct, frozen=True):
             return cls(field, None, births=births, deaths=deaths)
         if r.decided_through is None:
             return None
-        census = Census(r.frame, r.time_s, r.live, r.rounded or 0, r.confluence or 0.0, r.decided_through)
+        areas = {m.kind: m.fraction for m in results if isinstance(m, Area)}
+        counts = r.live, r.rounded or 0, r.confluence or 0.0
+        census = Census(r.frame, r.time_s, *counts, r.decided_through, areas.get("wound"), areas.get("myotube"))
         return cls(field, census, r.label, interval_s, births, deaths)

@@ -9,6 +9,7 @@ from typing import Any
 from msgspec import Struct, field
 
 from cellvigil.alerts import population
+from cellvigil.alerts.alarm import Alarm
 from cellvigil.alerts.surge import Controls, Counts, Surge
 from cellvigil.alerts.tally import Census, Tally
 from cellvigil.messages import Alert
@@ -25,6 +26,8 @@ _HEADLINES = {
     "mitotic_arrest": ("Cells are staying rounded in", "Cells have spread again in"),
     "growth_stopped": ("Cells have stopped dividing in", "Cells are dividing again in"),
     "confluence_reached": ("Confluence is reached in", "Cells are no longer confluent in"),
+    "wound_closed": ("The wound has closed in", "The wound is open again in"),
+    "differentiation_reached": ("Myotubes have formed in", "There are few myotubes again in"),
 }
 
 
@@ -33,6 +36,7 @@ class Policy(Struct, frozen=True):
     duration_s: float = 72 * 3600.0
     fields: int = 1  # planned; those seen count if they are more
     confluent: float = 0.8
+    differentiated: float = 0.2
 
 
 class Field(Struct):
@@ -70,7 +74,8 @@ class Watch(Struct):
         own.census = census
         own.undecided.append((census.frame, hours * (_UNCOUNTED_CELLS if at_risk is None else at_risk)))
         alerts = self.add_deaths(tally, self._decided_cell_hours(own, census.decided_through))
-        return alerts if census.live is None else alerts + list(self._watch_living(tally, hours))
+        is_stain_alone = census.live is None and census.myotubes is None
+        return alerts if is_stain_alone else alerts + list(self._watch_living(tally, hours))
 
     def add_deaths(self, tally: Tally, cell_hours: float) -> list[Alert]:
         own, deaths = self.fields[tally.field], len(tally.deaths)
@@ -143,12 +148,14 @@ class Watch(Struct):
     def _watch_living(self, tally: Tally, hours: float) -> Iterator[Alert]:
         own = self.fields[tally.field]
         was_firing = {rule: alarm.firing for rule, alarm in own.living.alarms.items()}
-        details = own.living.add(own.census, hours, tally.births, len(tally.deaths), self.policy.confluent)
+        details = own.living.add(
+            own.census, hours, tally.births, len(tally.deaths), self.policy.confluent, self.policy.differentiated
+        )
         for rule, alarm in own.living.alarms.items():
             since_s = own.since_s.setdefault(rule, own.census.time_s)
             if not alarm.evidence:
                 del own.since_s[rule]
-            if alarm.firing != was_firing[rule]:
+            if alarm.firing != was_firing.get(rule, False):
                 yield self._alert(rule, *self._scopes(tally.field)[0], own, alarm.firing, since_s, details[rule])
 
     def _alert(
@@ -176,7 +183,7 @@ class Watch(Struct):
         if rule == SURGE:
             signs = [self.surges[name].rise.evidence > 1.5 for name in self.fields if name in self.surges]
         else:
-            signs = [own.living.alarms[rule].evidence > 0 for own in self.fields.values()]
+            signs = [own.living.alarms.get(rule, Alarm()).evidence > 0 for own in self.fields.values()]
         return len(signs) >= 4 and sum(signs) > len(signs) / 2
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct, structs
+from scipy.spatial import KDTree
 
-from cellvigil.analysis.detection.cells import Cells
+from cellvigil.analysis.detection.cells import Cells, Finder
 from cellvigil.analysis.detection.heads import FRAMES_IN
-from cellvigil.analysis.detection.network import Detector
 from cellvigil.analysis.imaging.drift import align
 from cellvigil.analysis.tracking.linking import Heads, link
 from cellvigil.analysis.tracking.packing import NOBODY
@@ -26,6 +26,7 @@ class View(Struct, frozen=True):
     origin: Floats  # x, y of the image's first pixel
     size: Floats  # width, height
     zoom: Floats  # acquired pixels per model pixel, in x and y
+    strains: Floats | None = None  # (n, 4) x, y of each cell, and how far the tissue's own motion had taken it
 
     @classmethod
     def of(cls, stamp: Stamp, resampled: Image, acquired: Image) -> "View":
@@ -38,6 +39,8 @@ class View(Struct, frozen=True):
 
     def pixels(self, points: Floats) -> Floats:
         """Points of the field, in pixels of the frame as acquired."""
+        if self.strains is not None and len(self.strains):
+            points = points + self.strains[KDTree(self.strains[:, :2]).query(points)[1], 2:]
         pixels: Floats = ((points - self.origin + 0.5) * self.zoom - 0.5).round(2)
         return pixels
 
@@ -77,7 +80,7 @@ class Sight:
 
 
 def observe(
-    detector: Detector,
+    detector: Finder,
     image: Image,
     view: View,
     before: Observation | None,
@@ -85,8 +88,12 @@ def observe(
     drift: Ints,
     interval_s: float,
     lap: Callable[[str], None] = lambda _: None,
+    flow: Floats | None = None,
 ) -> Sight:
-    """`image` is quantised; `earlier` is the `images` of the sight `before`, since when it has moved by `drift`."""
+    """`image` is quantised; `earlier` is the `images` of the sight `before`, since when it has moved by `drift`.
+
+    If the image has been warped, `flow` leads back to where its pixels were acquired.
+    """
     images, elapsed_s = [image], np.inf
     if before is not None:
         view = structs.replace(view, origin=before.view.origin - drift)
@@ -94,6 +101,9 @@ def observe(
         elapsed_s = (view.stamp.frame - before.frame) * interval_s
     shown = images if elapsed_s <= _LONGEST_MEMORY_S else images[:1]
     cells, regions = detector.find(shown + shown[-1:] * (FRAMES_IN - len(shown)))
+    if flow is not None:
+        x, y = np.rint(cells.centres).astype(int).T
+        view = structs.replace(view, strains=np.hstack([cells.centres + view.origin, flow[y, x]]).astype(np.float32))
     cells = structs.replace(cells, centres=(cells.centres + view.origin).astype(np.float32))
     lap("detection")
     back = np.full(len(cells), NOBODY)

@@ -5,6 +5,7 @@ behind, its candidates are validated and its links are made again, for good. A d
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import cv2
 import numpy as np
@@ -12,25 +13,30 @@ from msgspec import Struct, field, structs
 from scipy.special import expit, logit
 
 from cellvigil.analysis import reports, stain_only
+from cellvigil.analysis.assays.areas import figures_of, find_area
+from cellvigil.analysis.assays.wound import Closure
 from cellvigil.analysis.crf.states import DEAD, ROUNDED, SPREAD, states_at_a_glance
-from cellvigil.analysis.detection.heads import FRAMES_IN
-from cellvigil.analysis.detection.network import CLEAR, Detector
+from cellvigil.analysis.detection.heads import CLEAR, FRAMES_IN
 from cellvigil.analysis.detection.regions import cast_rays, trace_outlines
 from cellvigil.analysis.events.cascade import Births, find_births
 from cellvigil.analysis.events.fates import Fates, Rows, Settled, deadness_of
 from cellvigil.analysis.events.stain import Glow, Onset, Stain, measure_glow
 from cellvigil.analysis.events.windows import STEPS_BEFORE, VALID, validate
 from cellvigil.analysis.imaging.drift import Drift, measure_drift
-from cellvigil.analysis.imaging.flatfield import flatten, quantise, resample
+from cellvigil.analysis.imaging.flatfield import resample
+from cellvigil.analysis.imaging.motion import Tissue, warp
 from cellvigil.analysis.imaging.quality import Quality, brightness_of
 from cellvigil.analysis.observation import Observation, Sight, View, follow_ahead, observe, take
+from cellvigil.analysis.parts import ASSAYS, apparent_pixel_um, finder_of, judge_of, prepare_image
 from cellvigil.analysis.timing import Timing
+from cellvigil.analysis.tracking import tracklets
 from cellvigil.analysis.tracking.lineage import NO_TRACK, Lineage, rows_of
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Bools, Floats, Image, Ints
 from cellvigil.frames import Exposure, Picture
-from cellvigil.messages import Candidate, Death, FrameReport, Located, Message, Mitosis
-from cellvigil.model import Method
+from cellvigil.messages import Area, Candidate, Death, FrameReport, Located, Message, Mitosis
+from cellvigil.model import Method, Perceptron
+from cellvigil.profiles import model_pixel_um
 
 _ROUNDS_UP, _SPREADS_OUT = 0.7, 0.3  # P(rounded); the gap between them keeps one cell from being announced again
 _JPEG_QUALITY = 80
@@ -45,6 +51,7 @@ class Recent(Struct):
     issued: Ints  # of each cell: the id first given to it in this frame, or NO_TRACK
     is_round: Bools
     rounding: Ints  # the cells announced as rounding up
+    tracks: Ints | None = None  # of each cell, once its links are final
 
 
 class Rounding(Struct, frozen=True):
@@ -69,13 +76,17 @@ class FieldState(Struct):
     onsets: list[Onset] = []  # of the stain, waiting for their frames' tracks
     newest_frame: int = -1
     rays: Ints = field(default_factory=lambda: np.empty((0, 0), np.uint8))  # of the newest frame's cells
+    tissue: Tissue = field(default_factory=Tissue)
+    unwarped: Image | None = None  # the newest image, if `images` has it warped
+    closure: Closure = field(default_factory=Closure)
 
     def picture(self) -> Picture:
         """Of the newest frame."""
         image = self.images[0] if self.images else self.stain.image
+        image = image if self.unwarped is None else self.unwarped
         jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
         (height, width), seen = self.quality.shape, self.recent[-1].seen if self.recent else None
-        centres = seen.cells.centres - seen.view.origin if seen else np.empty((0, 2))
+        centres = (seen.view.pixels(seen.cells.centres) + 0.5) / seen.view.zoom - 0.5 if seen else np.empty((0, 2))
         return Picture(jpeg, (width / image.shape[1], height / len(image)), centres.astype(np.float32), self.rays)
 
 
@@ -84,9 +95,11 @@ class Pipeline:
 
     def __init__(self, method: Method) -> None:
         self._weights, self._model_id = method.model.weights, method.model.id
-        self._detector = Detector(method.model.network, self._weights.zoom)
+        self._profile, self._judge = self._weights.profile, judge_of(self._weights)
+        self._detector = None if self._profile == "myotube" else finder_of(method.model)
         self._lags, self._outlines = (method.division_lag_s, method.death_lag_s), method.outlines
-        self._has_stain = method.death_stain
+        self._has_stain, self._compensates = method.death_stain, self._profile in ("fluorescence", "wound")
+        self._by_looks = not (self._has_stain or self._profile == "fluorescence")  # whether looks tell of death
 
     def start(self, interval_s: float) -> FieldState:
         return FieldState(Timing.of(interval_s, *self._lags))
@@ -105,18 +118,43 @@ class Pipeline:
         if exposure.image is None:
             state.newest_frame = stamp.frame
             return self._signed(stain_only.step(state.stain, exposure))
-        contrast = flatten(resample(exposure.image, exposure.pixel_size_um))
-        image = quantise(contrast)
-        view = View.of(stamp, image, exposure.image)
+        image, contrast = prepare_image(self._profile, exposure.image, exposure.pixel_size_um)
+        view, pixel_um = View.of(stamp, image, exposure.image), apparent_pixel_um(self._profile, exposure.pixel_size_um)
         drift = measure_drift(state.images[0], image) if state.images else Drift(np.zeros(2, np.int64), 0.0)
-        if reason := quality.check_looks(exposure.image, contrast, drift.likeness, stamp.frame - state.newest_frame):
+        if contrast is None:  # fluorescence is dark by nature, and its cells may be all that there is to compare
+            quality.brightness = brightness_of(exposure.image)
+        elif reason := quality.check_looks(exposure.image, contrast, drift.likeness, stamp.frame - state.newest_frame):
             return rejected(reason)
         # A new place is put beside the old one, so that no track, and no death, runs from one to the other.
         shift = view.size * [-2, 0] if quality.is_elsewhere else drift.shift
-        quality.is_elsewhere = False
+        quality.is_elsewhere, state.unwarped, flow = False, None, None
+        glow = None if exposure.stain is None else measure_glow(exposure.stain, pixel_um)
         lap("imaging")
-        glow = None if exposure.stain is None else measure_glow(exposure.stain, exposure.pixel_size_um)
-        return self.advance(state, image, view, shift, glow, lap)
+        if exposure.background is not None:
+            shift, flow = state.tissue.register(resample(exposure.background, pixel_um))
+            if flow is not None:
+                state.unwarped, image = image, warp(image, flow)
+                glow = glow and structs.replace(glow, contrast=warp(glow.contrast, flow))
+            lap("motion")
+        if self._detector:
+            messages = self.advance(state, image, view, shift, glow, lap, flow)
+        else:
+            state.images, state.newest_frame = [image], stamp.frame
+            figures: dict[str, Any] = {"brightness": quality.brightness, "focus": quality.focus}
+            messages = [FrameReport(**stamp.header(), status="analysed", decided_through=stamp.frame, **figures)]
+        if self._profile in ASSAYS:
+            messages.append(self._measure_area(state, image, view))
+            lap("area")
+        return messages
+
+    def _measure_area(self, state: FieldState, image: Image, view: View) -> Area:
+        assay, classifier = ASSAYS[self._profile], self._weights.knows("area")
+        assert classifier
+        mask = find_area(assay, classifier, assay.describe(image))
+        figures = figures_of(mask, view, model_pixel_um(self._profile))
+        if self._profile == "wound":
+            return Area(**figures, **state.closure.add(mask, view.stamp.time_s or 0), kind="wound")
+        return Area(**figures, kind="myotube")
 
     def advance(
         self,
@@ -126,10 +164,12 @@ class Pipeline:
         shift: Ints,
         glow: Glow | None = None,
         lap: Callable[[str], None] = lambda _: None,
+        flow: Floats | None = None,
     ) -> list[Message]:
         """The part of `step` that follows the imaging: `image` is quantised, and has passed the quality check."""
+        assert self._detector
         stamp, timing, before = view.stamp, state.timing, state.recent[-1].seen if state.recent else None
-        sight = observe(self._detector, image, view, before, state.images, shift, timing.interval_s, lap)
+        sight = observe(self._detector, image, view, before, state.images, shift, timing.interval_s, lap, flow)
         state.images, state.newest_frame = sight.images[: FRAMES_IN - 1], stamp.frame
         state.rays = cast_rays(sight.regions, sight.observation.cells.centres - sight.observation.view.origin)
         messages: list[Message] = [*self._announce(state, sight)]
@@ -156,9 +196,9 @@ class Pipeline:
 
     def _announce(self, state: FieldState, sight: Sight) -> list[Candidate]:
         seen, weights = sight.observation, self._weights
-        rounded = states_at_a_glance(seen.cells, not self._has_stain)[:, ROUNDED]
+        rounded = states_at_a_glance(seen.cells, self._by_looks)[:, ROUNDED]
         if state.recent:
-            births = find_births(state.recent[-1].seen, sight, weights.basic_filter, weights.patch_filter)
+            births = find_births(state.recent[-1].seen, sight, weights)
             was_round = take(state.recent[-1].is_round, seen.back, True)
         else:
             births, was_round = Births(np.empty((0, 3), int), np.empty(0)), np.ones(len(rounded), bool)
@@ -185,7 +225,7 @@ class Pipeline:
         new = (ids == NO_TRACK) & (cells.scores >= CLEAR)
         ids[new] = state.recent[-1].issued[new] = state.lineage.new_ids(int(new.sum()))
         shown = np.flatnonzero(ids != NO_TRACK)
-        states = states_at_a_glance(seen.cells, not self._has_stain).argmax(axis=1)
+        states = states_at_a_glance(seen.cells, self._by_looks).argmax(axis=1)
         states = np.where(np.isin(ids, list(state.fates.dead_from)), DEAD, states)[shown]
         outlines = None
         if self._outlines:
@@ -209,7 +249,14 @@ class Pipeline:
                 else state.lineage.frame,
             ),
             reports.tracks(
-                seen.view, ids[shown], cells.centres[shown], cells.areas[shown], states, final=False, outlines=outlines
+                seen.view,
+                ids[shown],
+                cells.centres[shown],
+                cells.areas[shown],
+                states,
+                self._compensates,
+                final=False,
+                outlines=outlines,
             ),
         ]
 
@@ -230,7 +277,16 @@ class Pipeline:
         valid = np.flatnonzero(belief >= VALID)
         starters = np.where(_lasts(observations[at:], state.timing), np.where(now.issued, now.issued, NOBODY), NO_TRACK)
         odds = logit(np.minimum(belief[valid], 0.9999))
-        advance = lineage.advance(seen, starters, births.cells[valid], odds, state.timing, state.fates.dead_from)
+        continued = None
+        if linker := self._weights.knows("links"):
+            is_fertile = lineage.may_divide(births.cells[valid, 0], seen.frame, state.fates.dead_from)
+            continued, plan = _plan_links(linker, state, births.cells[valid[is_fertile]], odds[is_fertile])
+            valid, odds = valid[is_fertile][plan.born], odds[is_fertile][plan.born]
+            starters = np.where(plan.is_real, np.where(now.issued, now.issued, NOBODY), NO_TRACK)
+        advance = lineage.advance(
+            seen, starters, births.cells[valid], odds, state.timing, state.fates.dead_from, continued
+        )
+        now.tracks = lineage.track_of
         state.fates.add(seen, lineage, advance)
         state.roundings += [
             Rounding(seen.frame, row, int(lineage.track_of[row]), seen.cells.centres[row])
@@ -251,13 +307,13 @@ class Pipeline:
 
     def _label(self, state: FieldState, through_frame: float) -> list[Message]:
         ahead = [recent.seen for recent in state.recent[state.linked - 1 :]]
-        crf, interval_s = self._weights.states, state.timing.interval_s
+        interval_s = state.timing.interval_s
         # The tracks of an onset's frame must be final before it can be tied to one.
         due = [onset for onset in state.onsets if onset.view.stamp.frame <= state.lineage.frame]
         state.onsets = [onset for onset in state.onsets if onset.view.stamp.frame > state.lineage.frame]
         deaths = state.fates.stain(due)
         seen, settled = state.fates.settle(
-            crf, ahead, state.lineage.track_of, through_frame, interval_s, not self._has_stain
+            self._judge, ahead, state.lineage.track_of, through_frame, interval_s, self._by_looks
         )
         messages: list[Message] = [
             Death(**d.view.locate(d.point, d.probability, state.newest_frame), track=d.track, deadness=d.deadness)
@@ -268,8 +324,21 @@ class Pipeline:
             rows, order = frame.rows, np.argsort(frame.rows.tracks)
             columns = (column[order] for column in (rows.tracks, rows.centres, rows.areas, frame.states))
             messages += _judge_roundings(state, frame, undecided[at : at + state.timing.death_lag + 1])
-            messages.append(reports.tracks(rows.view, *columns, final=True, left=rows.left, lost=rows.lost))
+            messages.append(
+                reports.tracks(rows.view, *columns, self._compensates, final=True, left=rows.left, lost=rows.lost)
+            )
         return messages
+
+
+def _plan_links(linker: Perceptron, state: FieldState, families: Ints, odds: Floats) -> tuple[Ints, tracklets.Plan]:
+    """The track that each cell of the next frame continues, with the frames on either side in view."""
+    past = state.recent[max(state.linked - tracklets.LONGEST_STEP, 0) : state.linked]
+    ahead, open_tracks = state.recent[state.linked :][: tracklets.FRAMES_AHEAD], state.lineage.open
+    tracks = [np.empty(0, int) if recent.tracks is None else recent.tracks for recent in past]
+    ends = [np.isin(ids, open_tracks.ids[open_tracks.missed == len(past) - 1 - at]) for at, ids in enumerate(tracks)]
+    later = [(r.births.cells[r.births.scores > 0], r.births.scores[r.births.scores > 0]) for r in ahead[1:]]
+    plan = tracklets.plan(linker, [recent.seen for recent in past + ahead], ends, [(families, odds), *later])
+    return np.array([NO_TRACK if at == NOBODY else tracks[at][row] for at, row in plan.comes_from.tolist()], int), plan
 
 
 def _lasts(observations: list[Observation], timing: Timing) -> Bools:

@@ -12,7 +12,11 @@ Kind = Literal["rounding", "birth"]
 Status = Literal["announced", "confirmed", "retracted"]
 
 
-def tracks(view: View, ids: Ints, centres: Floats, areas: Floats, states: Ints, **more: Any) -> Tracks:
+def tracks(
+    view: View, ids: Ints, centres: Floats, areas: Floats, states: Ints, compensate: bool = False, **more: Any
+) -> Tracks:
+    if compensate:
+        more["compensated"] = list(map(tuple, ((centres + 0.5) * view.zoom - 0.5).round(2).tolist()))
     x, y = view.pixels(centres).T.tolist()
     area = (areas * view.zoom.prod()).astype(np.float64).round(1).tolist()
     state = [STATES[index] for index in states.tolist()]

@@ -10,8 +10,8 @@ from cellvigil.cli.terminal import Narrator, console, sign_off, stop_signal, wai
 from cellvigil.errors import CellvigilError
 from cellvigil.frames import Exposure
 from cellvigil.keys import Keys
-from cellvigil.messages import Tracks
-from cellvigil.results.tables import cell_rows, open_tables
+from cellvigil.messages import Area, Tracks
+from cellvigil.results.tables import ASSAY_TABLES, area_row, cell_rows, open_tables
 from cellvigil.runtime.calibration import calibrate
 from cellvigil.runtime.catalogue import catch_up
 from cellvigil.runtime.daemon import method_of
@@ -30,27 +30,33 @@ def analyze(paths: list[Path], settings: Settings) -> None:
 
 def preview(path: Path, settings: Settings) -> None:
     from cellvigil.analysis.profiles import prepare
-    from cellvigil.results.overlay import overlay_png
+    from cellvigil.results.overlay import mask_png, overlay_png
 
     out, found = settings.folder(), 0
     if (out / FILE).exists():
         raise CellvigilError(f"{out} holds a run, whose cells.csv a preview would replace. Choose another --out.")
-    settings = structs.replace(settings, outlines=True, death_stain=None)
+    method = method_of(structs.replace(settings, outlines=True, death_stain=None))
+    settings = structs.replace(settings, profile=method.model.weights.profile, death_stain=None)
     with open_series([path], settings, is_movie=False) as series, Narrator(series.size).shown() as narrator:
-        analysis = prepare(method_of(settings))
-        (out / "overlays").mkdir(parents=True, exist_ok=True)
-        with open_tables(out, "cells") as tables:
+        analysis, assay = prepare(method), ASSAY_TABLES.get(method.model.weights.profile, ())[:1]
+        for name in ("overlays", "masks")[: 1 + len(assay)]:
+            (out / name).mkdir(parents=True, exist_ok=True)
+        with open_tables(out, "cells", *assay) as tables:
             for work in (calibrate(frame, settings, is_still=True) for frame, _ in series.frames(Recording())):
                 if not isinstance(work, Exposure):
                     narrator(work)
                     continue
-                for message in analysis.step(analysis.start(work.interval_s), work):
+                messages = analysis.step(analysis.start(work.interval_s), work)
+                name = f"{work.stamp.field}-{work.stamp.frame:04d}.png"
+                (out / "overlays" / name).write_bytes(overlay_png(work.planes[0], messages))
+                for message in messages:
                     narrator(message)
                     if isinstance(message, Tracks):
                         found += len(message.track)
                         tables["cells"].writerows(cell_rows(message, final=True))
-                        name = f"{message.field}-{message.frame:04d}.png"
-                        (out / "overlays" / name).write_bytes(overlay_png(work.planes[0], message))
+                    elif isinstance(message, Area):
+                        tables[message.kind].writerow(area_row(message))
+                        (out / "masks" / name).write_bytes(mask_png(message))
     console.print(
         f"Images: {series.size}. Cells: {found}. See {out / 'overlays'}: blue is spread, yellow rounded, red dead."
     )

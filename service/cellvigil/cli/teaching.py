@@ -1,6 +1,7 @@
 """The commands that work with labels: train and evaluate."""
 
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -9,24 +10,25 @@ from cellvigil.errors import CellvigilError
 from cellvigil.runtime.journal import FILE
 from cellvigil.settings import Settings
 
-_NAMES = {"cell": "Cells", "mitosis": "Divisions", "death": "Deaths"}
+_NAMES = {"cell": "Cells", "mitosis": "Divisions", "death": "Deaths", "link": "Links", "area": "Pixels"}
 
 
-def train(path: Path, cells: Path | None, events: Path | None, fine_tune: bool, settings: Settings) -> None:
-    from cellvigil.learning.training import retrain_run, train_on_images
+def train(path: Path, settings: Settings, **options: Any) -> None:
+    from cellvigil.learning.training import Course, retrain_run, train_on_images
 
+    course = Course(**options)
     if settings.out and settings.out.exists() and not settings.out.is_dir():
         raise CellvigilError(f"{settings.out} is a file, and a model is a folder. Choose another --out.")
     if not (path / FILE).exists():
-        lesson = train_on_images(path, cells, events, settings, fine_tune, console.print)
-    elif cells or events:
+        lesson = train_on_images(path, course, settings, console.print)
+    elif course != Course(fine_tune=course.fine_tune):
         raise CellvigilError(f"{path} is a run, which has its own labels. With label files, give the images instead.")
     else:
-        lesson = retrain_run(path, settings.out, fine_tune, console.print)
+        lesson = retrain_run(path, settings.out, course.fine_tune, console.print)
     for kind, trial in lesson.trials.items():
         before, after = (f"F1 {figures['f1']:.3f} ({figures['errors']} wrong)" for figures in trial.values())
         print(f"{_NAMES[kind]}: {before} before, {after} after.")
-    if not lesson.is_no_worse:
+    if not (lesson.is_no_worse or course.edcrf):
         print(
             "The new model is worse, so the old one stays" + (f": {settings.out} has a copy." if settings.out else ".")
         )

@@ -11,6 +11,7 @@ from cellvigil.learning.scoring import EVENT_FRAMES, Score, points, score
 from cellvigil.messages import Death, Mitosis
 
 EVENT_RADIUS_PX = 12.0
+_LEAST_S = 600.0
 _DEATH_ANSWER_S = 3 * 3600.0  # an answer is about all of a film strip, and a stain lights up late
 
 
@@ -29,8 +30,8 @@ class Clip:
     @property
     def tolerance(self) -> int:
         """In frames."""
-        is_loose = self.kind == "death" and not self.is_timed
-        return max(EVENT_FRAMES, round(is_loose * _DEATH_ANSWER_S / self.interval_s))
+        span_s = _DEATH_ANSWER_S if self.kind == "death" and not self.is_timed else _LEAST_S
+        return max(EVENT_FRAMES, round(span_s / self.interval_s))
 
 
 def score_clip(pipeline: Pipeline, clip: Clip) -> Score:

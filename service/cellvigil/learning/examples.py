@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from cellvigil.analysis.crf.states import DEAD, FEATURES, ROUNDED, SPREAD, state_features
+from cellvigil.analysis.detection.cells import Finder
 from cellvigil.analysis.detection.network import Detector
 from cellvigil.analysis.events.cascade import basic_features, patch_features, screen
 from cellvigil.analysis.imaging.drift import measure_drift
@@ -20,6 +21,7 @@ from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Bools, Floats, Image, Ints
 from cellvigil.frames import Stamp
 from cellvigil.learning.movies import UNKNOWN, LabelledFrame, LabelledMovie
+from cellvigil.model import Weights
 
 _TOLERANCE_S = 1800.0  # by which a birth may be seen earlier or later than it was labelled
 _CHAIN_STEPS = 18
@@ -122,18 +124,18 @@ def views(footage: Footage) -> Iterator[tuple[Image, View, Ints]]:
         yield image, View.of(Stamp("", "", frame, 0.0), image, image), drift
 
 
-def sights(detector: Detector, footage: Footage, interval_s: float) -> Iterator[Sight]:
+def sights(detector: Finder, footage: Footage, interval_s: float) -> Iterator[Sight]:
     sight: Sight | None = None
     for image, view, drift in views(footage):
         before, earlier = (sight.observation, sight.images) if sight else (None, [])
         yield (sight := observe(detector, image, view, before, earlier, drift, interval_s))
 
 
-def survey(detector: Detector, footage: Footage, interval_s: float) -> Survey:
+def survey(detector: Finder, footage: Footage, interval_s: float, weights: Weights | None = None) -> Survey:
     seen = Survey(interval_s, [], [], [], [])
     for sight in sights(detector, footage, interval_s):
         before = seen.observations[-1] if seen.observations else None
-        families = screen(before, sight.observation) if before else np.empty((0, 3), int)
+        families = screen(before, sight.observation, weights) if before else np.empty((0, 3), int)
         seen.observations.append(sight.observation)
         seen.families.append(families)
         seen.basic.append(basic_features(before or sight.observation, sight.observation, families))

@@ -9,16 +9,16 @@ from msgspec import structs
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from cellvigil.analysis.crf import states, tlhcrf
+from cellvigil.analysis.crf import hidden, states
 from cellvigil.analysis.events.cascade import score, select
 from cellvigil.analysis.events.windows import STEPS_BEFORE, birth_windows
 from cellvigil.analysis.timing import Timing
 from cellvigil.arrays import Floats
 from cellvigil.learning.examples import Judged, Viewing
-from cellvigil.model import BirthCrf, Filter, Model, StateCrf, Weights
+from cellvigil.model import BirthCrf, BirthModel, Filter, Model, StateCrf, Weights
 
 Crf = TypeVar("Crf", BirthCrf, StateCrf)
-_HIDDEN_STATES = 5
+_ENOUGH_BIRTHS = 100  # to do without what was known
 _BIAS_FREEDOM = 5.0  # the bias's prior is this much wider than a weight's
 _BASIC_THRESHOLD, _PATCH_THRESHOLD = -6.0, -4.0  # log odds; low, since no later stage can recover a birth
 
@@ -28,13 +28,16 @@ def fit_model(network: bytes, for_births: Sequence[Viewing], for_states: Sequenc
     return Model(network, Weights(1, digest, *fit_births(for_births, None, seed), _fit_states(for_states)))
 
 
-def fit_births(movies: Sequence[Judged], known: Weights | None, seed: int = 0) -> tuple[Filter, Filter, BirthCrf]:
-    """The cascade's two filters and TL-HCRF: from nothing, or as near to the `known` ones as the labels allow."""
+def fit_births(
+    movies: Sequence[Judged], known: Weights | None, seed: int = 0, kind: BirthModel = "tl-hcrf"
+) -> tuple[Filter, Filter, BirthCrf]:
+    """The cascade's two filters and a hidden CRF: from nothing, or as near to the `known` ones as few labels allow."""
     frames = [(movie, at) for movie in movies for at in range(1, len(movie.survey.families))]
     labels = np.concatenate([movie.labels(at, movie.survey.families[at]) for movie, at in frames])
     basic, patches = (
         np.concatenate([getattr(m.survey, name)[at] for m, at in frames]) for name in ("basic", "patches")
     )
+    known = None if np.nansum(labels) >= _ENOUGH_BIRTHS else known
     basic_filter = _fit_filter(basic, labels, _BASIC_THRESHOLD, known.basic_filter if known else None)
     passed = score(basic_filter, basic) >= basic_filter.threshold
     features = np.hstack([basic[passed], patches[passed]])
@@ -42,7 +45,7 @@ def fit_births(movies: Sequence[Judged], known: Weights | None, seed: int = 0) -
     return (
         basic_filter,
         patch_filter,
-        _fit_crf(frames, basic_filter, patch_filter, known.births if known else None, seed),
+        _fit_crf(frames, basic_filter, patch_filter, known.births if known else None, kind, seed),
     )
 
 
@@ -75,7 +78,12 @@ def _fit_filter(features: Floats, labels: Floats, threshold: float, known: Filte
 
 
 def _fit_crf(
-    frames: Sequence[tuple[Judged, int]], basic_filter: Filter, patch_filter: Filter, known: BirthCrf | None, seed: int
+    frames: Sequence[tuple[Judged, int]],
+    basic_filter: Filter,
+    patch_filter: Filter,
+    known: BirthCrf | None,
+    kind: BirthModel,
+    seed: int,
 ) -> BirthCrf:
     examples = []
     for movie, at in frames:
@@ -85,16 +93,17 @@ def _fit_crf(
         if len(births.scores):
             timing = Timing.of(seen.interval_s, 3600, 3600)
             in_reach = seen.observations[: at + timing.division_lag + 1]
-            examples.append((birth_windows(in_reach, at, births, timing.stride), movie.labels(at, births.cells)))
+            examples.append((birth_windows(in_reach, at, births, timing.stride, kind), movie.labels(at, births.cells)))
     if known and not examples:
         return known
     windows, labels = (np.concatenate(part) for part in zip(*examples, strict=True))
     windows, is_birth = windows[~np.isnan(labels)], labels[~np.isnan(labels)] == 1
-    shapes = (_HIDDEN_STATES, windows.shape[2]), (4, _HIDDEN_STATES, _HIDDEN_STATES), (3, _HIDDEN_STATES)
+    count = hidden.HIDDEN_STATES[kind]
+    shapes = (count, windows.shape[2]), (4, count, count), (3, count)
     rng = np.random.default_rng(seed)
-    start = known or BirthCrf(*(rng.normal(0, 0.3, shape) for shape in shapes))
+    start = known or BirthCrf(*(rng.normal(0, 0.3, shape) for shape in shapes), kind=kind)  # type: ignore[misc]
     return _minimise(
-        lambda crf: tlhcrf.loss_and_gradient(crf, windows, STEPS_BEFORE, is_birth),
+        lambda crf: hidden.loss_and_gradient(crf, windows, STEPS_BEFORE, is_birth),
         start,
         *((0.01, known) if known else (0.25, None)),
     )
@@ -129,10 +138,10 @@ def _minimise(
 
 
 def _ravel(crf: Crf) -> Floats:
-    return np.concatenate([array.ravel() for array in structs.astuple(crf)])
+    return np.concatenate([array.ravel() for array in structs.astuple(crf)[:3]])
 
 
 def _unravel(theta: Floats, like: Crf) -> Crf:
-    arrays = structs.astuple(like)
+    arrays, rest = structs.astuple(like)[:3], structs.astuple(like)[3:]
     parts = np.split(theta, np.cumsum([array.size for array in arrays])[:-1])
-    return type(like)(*(part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)))
+    return type(like)(*(part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)), *rest)

@@ -12,6 +12,7 @@ from cellvigil.analysis.detection.heads import FRAMES_IN
 from cellvigil.analysis.imaging.drift import align, measure_drift
 from cellvigil.arrays import Floats, Image
 from cellvigil.labels import Label, frames_around
+from cellvigil.learning.areas import Masked
 from cellvigil.learning.clips import Clip
 from cellvigil.learning.scoring import points
 from cellvigil.learning.stills import FOLDS, Still
@@ -39,13 +40,14 @@ class Reel:
 class Material:
     stills: list[Still]
     clips: list[Clip]
+    masks: list[Masked]
 
 
 def gather(
     labels: Collection[Label], reels: Mapping[str, Reel], learned: Collection[Label] = (), is_timed: bool = True
 ) -> Material:
     """The model in use has `learned` some. `is_timed` says whether complete lists have the events' exact frames."""
-    material, dotted, listed = Material([], []), defaultdict(list), defaultdict(list)
+    material, dotted, listed = Material([], [], []), defaultdict(list), defaultdict(list)
     for label in sorted(labels, key=lambda label: (label.kind, bool(label.answer), zlib.crc32(repr(label).encode()))):
         if label.kind == "cell":
             dotted[label.field, label.frame].append(label)
@@ -72,7 +74,11 @@ def _stills(labels: list[Label], reel: Reel, learned: Collection[Label]) -> Iter
         else:
             images += images[-1:] * (FRAMES_IN - len(images))
     answers, is_new = np.array([(label.answer is not False, label not in learned) for label in labels]).T
-    yield Still(images, reel.places(labels)[:, 1:], answers, is_new, any(label.answer is None for label in labels))
+    is_complete, tracks = any(label.answer is None for label in labels), [label.track for label in labels]
+    place = labels[0].field, frame
+    yield Still(
+        images, reel.places(labels)[:, 1:], answers, is_new, is_complete, place, tracks if any(tracks) else None
+    )
 
 
 def _clip_around(label: Label, reel: Reel, is_new: bool, fold: int) -> Clip | None:

@@ -22,6 +22,10 @@ class Score(Struct, frozen=True):
     def __add__(self, other: "Score") -> "Score":
         return Score(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
 
+    @classmethod
+    def of(cls, said: Bools, true: Bools) -> "Score":
+        return cls(*(int(part.sum()) for part in (said & true, said & ~true, ~said & true)))
+
     @property
     def errors(self) -> int:
         return self.false + self.missed

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial import KDTree
 
-from cellvigil.analysis.detection.network import CLEAR, Detector
+from cellvigil.analysis.detection.cells import Finder
+from cellvigil.analysis.detection.heads import CLEAR
 from cellvigil.arrays import Bools, Floats, Image, Ints
 from cellvigil.learning.scoring import Score, score
 
@@ -21,6 +22,9 @@ class Still:
     answers: Bools  # of each dot: a cell, or none
     is_new: Bools  # of each dot: the model in use has not learned from it
     is_complete: bool  # every cell has a dot
+    place: tuple[str, int] = ("", 0)  # field and frame
+    tracks: list[str] | None = None  # of each dot, if they follow cells
+    radii: Floats | None = None  # of each dot's cell, where a simulation tells
 
 
 def fold_of(places: Floats) -> Ints:
@@ -36,7 +40,7 @@ def match_radius(stills: Sequence[Still]) -> float:
     return float(np.clip(0.6 * np.median(gaps), 7, 16)) if gaps else 8.0
 
 
-def score_stills(detector: Detector, stills: Sequence[Still], fold: int | None = None) -> Score:
+def score_stills(detector: Finder, stills: Sequence[Still], fold: int | None = None) -> Score:
     """On the new dots of one fold, or of all. A cell at the very edge may have been left without a dot."""
     total, radius = Score(), match_radius(stills)
     for still in stills:

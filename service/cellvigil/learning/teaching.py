@@ -2,18 +2,28 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 from msgspec import Struct, structs
 
-from cellvigil.analysis.detection.network import Detector
+from cellvigil.analysis.parts import PROPOSERS, finder_of
 from cellvigil.analysis.pipeline import Pipeline
-from cellvigil.learning.clips import score_clip
-from cellvigil.learning.events import DeathLearner, DivisionLearner
+from cellvigil.errors import CellvigilError
+from cellvigil.learning.areas import AreaLearner
+from cellvigil.learning.centres import CentreLearner
+from cellvigil.learning.clips import Clip, score_clip
+from cellvigil.learning.deaths import DeathLearner, SplitLearner
+from cellvigil.learning.divisions import DivisionLearner
+from cellvigil.learning.links import LinkLearner
 from cellvigil.learning.material import Material
+from cellvigil.learning.proposals import ProposalLearner
 from cellvigil.learning.scoring import Score
 from cellvigil.learning.stills import FOLDS, Still, score_stills
 from cellvigil.model import Method, Model
+
+Say = Callable[[str], object]
+_MOST_STILLS = 40
 
 
 class Learner(Protocol):
@@ -24,6 +34,12 @@ class Learner(Protocol):
 CellLearner = Callable[[Model, Sequence[Still]], Learner]
 
 
+@dataclass(frozen=True)
+class _Subject:
+    learner: Learner
+    test: Callable[[Model, int | None], Score]  # on one fold, or on all
+
+
 class Lesson(Struct, frozen=True):
     model: str  # the new one's id
     trials: dict[str, dict[str, dict[str, float]]]  # kind of label -> before or after -> figures
@@ -31,43 +47,62 @@ class Lesson(Struct, frozen=True):
 
 
 def teach(
-    method: Method, in_use: Model, material: Material, cell_learner: CellLearner, say: Callable[[str], object]
+    method: Method, in_use: Model, material: Material, cell_learner: CellLearner | None, say: Say
 ) -> tuple[Model, Lesson]:
     """Starts from the method's model, and compares with the one `in_use`.
 
     Each fold of the labels is scored by a model that learned from the others. The one returned has learned all.
     """
-    learners: list[Learner] = []
-    model = method.model
-    if material.stills:
-        say("Learning what a cell is.")
-        learners.append(cell_learner(model, material.stills))
-        model = learners[0].fit(model, None)  # events are learned on the cells that it finds
-    finder = model
-    for kind, learner in (("mitosis", DivisionLearner), ("death", DeathLearner)):
-        if clips := [clip for clip in material.clips if clip.kind == kind]:
-            say(f"Learning what a {kind} is.")
-            learners.append(learner(finder, clips))
-            model = learners[-1].fit(model, None)
-
+    model, subjects = learn(method, material, cell_learner, say)
     say("Testing on labels that are kept back.")
-    before, after = _scores(structs.replace(method, model=in_use), material, None), defaultdict[str, Score](Score)
+    before = {kind: subject.test(in_use, None) for kind, subject in subjects.items()}
+    before, after = {kind: score for kind, score in before.items() if score != Score()}, defaultdict[str, Score](Score)
     for fold in range(FOLDS):
         pupil = method.model
-        for one in learners:
-            pupil = one.fit(pupil, fold)
-        for kind, score in _scores(structs.replace(method, model=pupil), material, fold).items():
-            after[kind] += score
+        for subject in subjects.values():
+            pupil = subject.learner.fit(pupil, fold)
+        for kind in before:
+            after[kind] += subjects[kind].test(pupil, fold)
     trials = {kind: {"before": before[kind].figures(), "after": after[kind].figures()} for kind in before}
     return model, Lesson(model.id, trials, all(after[kind].errors <= before[kind].errors for kind in before))
 
 
-def _scores(method: Method, material: Material, fold: int | None) -> dict[str, Score]:
-    """On the labels that the model in use has not learned from: on others it would win unfairly."""
-    scores, pipeline, model = defaultdict[str, Score](Score), Pipeline(method), method.model
-    if any(still.is_new.any() for still in material.stills):
-        scores["cell"] = score_stills(Detector(model.network, model.weights.zoom), material.stills, fold)
-    for clip in material.clips:
-        if clip.is_new and fold in (None, clip.fold):
-            scores[clip.kind] += score_clip(pipeline, clip)
-    return scores
+def learn(
+    method: Method, material: Material, cell_learner: CellLearner | None, say: Say
+) -> tuple[Model, dict[str, _Subject]]:
+    """Each kind of label is learned with the model that those before it have made."""
+    model, subjects, profile = method.model, dict[str, _Subject](), method.model.weights.profile
+
+    def study(kind: str, make: Callable[[], _Subject]) -> None:
+        nonlocal model
+        say(f"Learning from the {kind} labels.")
+        subjects[kind] = make()
+        model = subjects[kind].learner.fit(model, None)
+
+    def cells() -> _Subject:
+        stills = material.stills[:: -(-len(material.stills) // _MOST_STILLS) if model.weights.births.state.size else 1]
+        learner = (cell_learner or (ProposalLearner if profile in PROPOSERS else CentreLearner))(model, stills)
+        return _Subject(learner, lambda pupil, fold: score_stills(finder_of(pupil), stills, fold))
+
+    def events(learner: Callable[[Model, Sequence[Clip]], Learner], clips: list[Clip]) -> _Subject:
+        def test(pupil: Model, fold: int | None) -> Score:
+            """Not on what the model in use has learned, where it would win unfairly."""
+            pipeline = Pipeline(structs.replace(method, model=pupil))
+            return sum((score_clip(pipeline, c) for c in clips if c.is_new and fold in (None, c.fold)), Score())
+
+        return _Subject(learner(model, clips), test)
+
+    births, deaths = ([clip for clip in material.clips if clip.kind == kind] for kind in ("mitosis", "death"))
+    if (profile == "myotube" and (material.stills or material.clips)) or (profile == "fluorescence" and deaths):
+        raise CellvigilError(f"The {profile} profile has no use for labels of {'deaths' if deaths else 'cells'}.")
+    if material.masks:
+        study("area", lambda: _Subject(areas := AreaLearner(model, material.masks), areas.score))
+    if material.stills:
+        study("cell", cells)
+    if tracked := [still for still in material.stills if still.tracks]:
+        study("link", lambda: _Subject(links := LinkLearner(model, tracked), links.score))
+    if births:
+        study("mitosis", lambda: events(DivisionLearner, births))
+    if deaths:
+        study("death", lambda: events(SplitLearner if profile in PROPOSERS else DeathLearner, deaths))
+    return model, subjects

@@ -1,7 +1,7 @@
 """Training from files, and retraining a run on the answers given in its dashboard."""
 
-from collections.abc import Callable
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -9,36 +9,75 @@ from msgspec import structs
 
 from cellvigil.errors import CellvigilError
 from cellvigil.labels import Label
-from cellvigil.learning.centres import CentreLearner
 from cellvigil.learning.material import Material, gather
-from cellvigil.learning.reels import reels_of_run, reels_of_series
-from cellvigil.learning.teaching import CellLearner, Lesson, teach
-from cellvigil.model import Method, Model
+from cellvigil.learning.reels import masked_images, reels_of_run, reels_of_series
+from cellvigil.learning.teaching import CellLearner, Lesson, Say, teach
+from cellvigil.model import Method, Model, blank_weights
 from cellvigil.runtime import answers, catalogue, models
 from cellvigil.runtime.daemon import method_of
 from cellvigil.runtime.journal import Journal
 from cellvigil.runtime.pictures import Pictures
 from cellvigil.runtime.series import open_series
-from cellvigil.settings import Settings
+from cellvigil.settings import Settings, option_name
 from cellvigil.sources.labelfiles import read_labels
 
-Say = Callable[[str], object]
+_LEAST_FOR_EDCRF = 30
 
 
-def train_on_images(
-    path: Path, cells: Path | None, events: Path | None, settings: Settings, fine_tune: bool, say: Say
-) -> Lesson:
+@dataclass(frozen=True)
+class Course:
+    """The options of `train` that say what is to be learned, and how."""
+
+    cells: Path | None = None
+    events: Path | None = None
+    masks: Path | None = None
+    mask_channel: str | None = None
+    tracks: bool = False
+    edcrf: bool = False
+    fine_tune: bool = False
+
+    def check(self, profile: str) -> None:
+        needs = {
+            "masks": ("wound", "myotube"),
+            "mask_channel": ("wound", "myotube"),
+            "tracks": ("fluorescence",),
+            "edcrf": ("classic",),
+            "fine_tune": ("adherent", "wound"),
+        }
+        for name, profiles in needs.items():
+            if getattr(self, name) and profile not in profiles:
+                raise CellvigilError(f"{option_name(name)} is for --profile {' or '.join(profiles)}, not {profile}.")
+        for name, other in (("tracks", "cells"), ("edcrf", "events")):
+            if getattr(self, name) and not getattr(self, other):
+                raise CellvigilError(f"{option_name(name)} needs {option_name(other)} CSV.")
+
+
+def train_on_images(path: Path, course: Course, settings: Settings, say: Say) -> Lesson:
     """Writes into `settings.out` the new model or, if that is worse, the one that it started from."""
     out, method = settings.folder(), method_of(settings)
-    if not (cells or events or method.death_stain):
-        raise CellvigilError("There is nothing to learn from. Give --cells CSV, --events CSV or --death-stain NAME.")
-    with open_series([path], settings, is_movie=bool(events or method.death_stain)) as series:
-        labels = read_labels(cells, "cell", series.size == 1) if cells else {}
-        labels |= read_labels(events, None) if events else {}
-        found, reels = reels_of_series(series, settings, labels, method if method.death_stain else None)
-    material = gather(found, reels, is_timed=not method.death_stain)
-    model, lesson = _teach(method, method.model, material, fine_tune, say)
-    (model if lesson.is_no_worse else method.model).save(out)
+    settings, in_use = structs.replace(settings, profile=method.model.weights.profile), method.model
+    course.check(in_use.weights.profile)
+    material, has_masks = Material([], [], []), course.masks or course.mask_channel
+    if course.cells or course.events or method.death_stain:
+        with open_series([path], settings, is_movie=bool(course.events or method.death_stain)) as series:
+            labels = read_labels(course.cells, "cell", series.size == 1, course.tracks) if course.cells else {}
+            labels |= read_labels(course.events, None) if course.events else {}
+            found, reels = reels_of_series(series, settings, labels, method if method.death_stain else None)
+        material = gather(found, reels, is_timed=not method.death_stain)
+    elif not has_masks:
+        raise CellvigilError("There is nothing to learn from. Give --cells CSV, --events CSV, a stain or masks.")
+    if has_masks:
+        with open_series([path], settings, is_movie=False) as series:
+            material.masks.extend(masked_images(series, settings, course.masks, course.mask_channel))
+    if course.edcrf:
+        if sum(len(clip.events) for clip in material.clips if clip.kind == "mitosis") < _LEAST_FOR_EDCRF:
+            raise CellvigilError(
+                f"--edcrf learns from nothing, and needs {_LEAST_FOR_EDCRF} labelled divisions or more."
+            )
+        births = blank_weights("classic", "edcrf").births
+        method = structs.replace(method, model=Model(b"", structs.replace(in_use.weights, births=births)))
+    model, lesson = _teach(method, in_use, material, course.fine_tune, say)
+    (model if lesson.is_no_worse or course.edcrf else in_use).save(out)
     return lesson
 
 
@@ -47,6 +86,7 @@ def retrain_run(folder: Path, out: Path | None, fine_tune: bool, say: Say) -> Le
     with closing(Journal(folder)) as journal, closing(Pictures(folder)) as pictures:
         catalogue.catch_up(journal)
         method, in_use = models.given_method(journal), models.model_in_use(folder, journal)
+        Course(fine_tune=fine_tune).check(in_use.weights.profile)
         labels, reels = answers.answers(journal), reels_of_run(journal, pictures)
         if method.death_stain:  # it decides the deaths, so answers about them could change nothing in this run
             labels = [label for label in labels if label.kind != "death"] + (_stained(journal) if out else [])
@@ -67,9 +107,9 @@ def retrain_run(folder: Path, out: Path | None, fine_tune: bool, say: Say) -> Le
 
 
 def _teach(method: Method, in_use: Model, material: Material, fine_tune: bool, say: Say) -> tuple[Model, Lesson]:
-    if not (material.stills or material.clips):
+    if not (material.stills or material.clips or material.masks):
         raise CellvigilError("There are no labels with images to learn from. Answer some cases in the dashboard.")
-    cell_learner: CellLearner = CentreLearner
+    cell_learner: CellLearner | None = None
     if fine_tune:
         if not material.stills:
             raise CellvigilError("--fine-tune learns from dots on cells. Give --cells CSV.")

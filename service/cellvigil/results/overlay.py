@@ -8,19 +8,33 @@ from scipy.spatial import KDTree
 
 from cellvigil.arrays import Floats, Image
 from cellvigil.frames import Picture
-from cellvigil.messages import Tracks
+from cellvigil.messages import Area, Message, Tracks
 
 # Blue, green, red. Sky blue, yellow and vermilion stay apart for colour-blind readers.
 _COLOURS = {"spread": (233, 180, 86), "rounded": (66, 228, 240), "dead": (0, 94, 213)}
+_AREA_COLOUR = (167, 121, 204)
 _PICTURE_PX, _THUMBNAIL_PX, _TILE_PX = 1200, 240, 56
 
 
-def overlay_png(image: Image, cells: Tracks) -> bytes:
+def overlay_png(image: Image, found: Sequence[Message]) -> bytes:
     picture = _stretch(image)
-    for x, y, state, outline in zip(cells.x, cells.y, cells.state, cells.outlines or [], strict=True):
-        cv2.polylines(picture, [np.rint(outline).astype(np.int32)], True, _COLOURS[state], 1, cv2.LINE_AA)
-        cv2.circle(picture, (round(x), round(y)), 1, _COLOURS[state], -1)
+    for cells in (message for message in found if isinstance(message, Tracks)):
+        for x, y, state, outline in zip(cells.x, cells.y, cells.state, cells.outlines or [], strict=True):
+            cv2.polylines(picture, [np.rint(outline).astype(np.int32)], True, _COLOURS[state], 1, cv2.LINE_AA)
+            cv2.circle(picture, (round(x), round(y)), 1, _COLOURS[state], -1)
+    for area in (message for message in found if isinstance(message, Area)):
+        cv2.polylines(picture, _corners(area), True, _AREA_COLOUR, 2, cv2.LINE_AA)
     return cv2.imencode(".png", picture)[1].tobytes()
+
+
+def mask_png(area: Area) -> bytes:
+    mask = np.zeros(area.size[::-1], np.uint8)
+    cv2.fillPoly(mask, _corners(area), (255,))
+    return cv2.imencode(".png", mask)[1].tobytes()
+
+
+def _corners(area: Area) -> list[Image]:
+    return [np.rint(outline).astype(np.int32) for outline in area.outlines]
 
 
 def ringed_jpeg(picture: Picture, points: list[tuple[float, float]]) -> bytes:

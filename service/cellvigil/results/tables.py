@@ -10,16 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from cellvigil.errors import CellvigilError
-from cellvigil.messages import Alert, Death, FrameReport, Mark, Message, Mitosis, Tracks
+from cellvigil.messages import Alert, Area, Death, FrameReport, Mark, Message, Mitosis, Tracks
 
 COLUMNS = {
     "frames": "field label frame time_s status reason live dead rounded confluence final brightness focus",
-    "cells": "field frame track x y area state final",
+    "cells": "field frame track x y area state final x_compensated y_compensated",
     "tracks": "field track parent first_frame last_frame fate final",
     "events": "field kind frame time_s x y probability decided_frame track final model",
     "alerts": "rule scope state frame time_s message since_s deaths expected picture",
     "marks": "frame time_s text",
+    "wound": "field frame time_s open_fraction area_um2 width_um angle_deg closure_um_per_h closes_at_s",
+    "migration": "field frame time_s track across_um front_um speed_um_per_h direction_deg density density_slope",
+    "myotube": "field frame time_s differentiated_fraction area_um2",
 }
+ASSAY_TABLES = {"wound": ("wound", "migration"), "myotube": ("myotube",)}  # of those profiles alone
 _FLAG = {True: "true", False: "false"}
 
 
@@ -30,12 +34,15 @@ class _Track:
     ends_dead: bool = False
 
 
-def write_tables(folder: Path, fields: Iterable[Iterable[tuple[Message, bool]]], notes: Iterable[Message] = ()) -> None:
-    """Each field gives its messages, those of one type in order, and whether each is final.
+def write_tables(
+    folder: Path, fields: Iterable[Iterable[tuple[Message, bool]]], notes: Iterable[Message] = (), profile: str = ""
+) -> None:
+    """Each field gives its messages, those of one type in order and areas before tracks, and whether each is final.
 
     `notes` are the alerts and the marks.
     """
-    with open_tables(folder, *COLUMNS) as tables:
+    common = [name for name in COLUMNS if not any(name in names for names in ASSAY_TABLES.values())]
+    with open_tables(folder, *common, *ASSAY_TABLES.get(profile, ())) as tables:
         for messages in fields:
             _write_field(tables, messages)
         for n in notes:
@@ -67,8 +74,18 @@ def open_tables(folder: Path, *names: str) -> Iterator[dict[str, Any]]:
 
 
 def cell_rows(cells: Tracks, final: bool) -> Iterable[tuple[object, ...]]:
+    compensated = zip(*cells.compensated, strict=True) if cells.compensated else [repeat(None)] * 2
     columns = cells.track, cells.x, cells.y, cells.area, cells.state
-    return zip(repeat(cells.field), repeat(cells.frame), *columns, repeat(_FLAG[final]))
+    return zip(repeat(cells.field), repeat(cells.frame), *columns, repeat(_FLAG[final]), *compensated, strict=False)
+
+
+def area_row(area: Area) -> tuple[object, ...]:
+    row = area.field, area.frame, area.time_s, area.fraction, area.area_um2
+    return (
+        row
+        if area.kind == "myotube"
+        else (*row, area.width_um, area.angle_deg, area.closure_um_per_h, area.closes_at_s)
+    )
 
 
 def as_text(text: str) -> str:
@@ -83,13 +100,23 @@ def _write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]
     events: list[tuple[Mitosis | Death, bool]] = []
     tracks: dict[int, _Track] = {}
     endings: dict[int, tuple[str, bool]] = {}
+    wounds, before = dict[int, Area](), None
     for message, final in messages:
         is_closed &= final
         match message:
             case FrameReport():
                 field = message.field
                 reports.append(message)
+            case Area():
+                tables[message.kind].writerow(area_row(message))
+                wounds |= {message.frame: message} if message.kind == "wound" else {}
             case Tracks(final=True):
+                if before and (wound := wounds.pop(message.frame, None)):
+                    from cellvigil.results.wound import migration_rows  # SciPy is slow to load
+
+                    when = message.field, message.frame, message.time_s
+                    tables["migration"].writerows((*when, *row) for row in migration_rows(before, message, wound))
+                before = message
                 tables["cells"].writerows(cell_rows(message, final))
                 dead = message.state.count("dead")
                 counts[message.frame] = len(message.state) - dead, dead, message.state.count("rounded"), final

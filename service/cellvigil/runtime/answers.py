@@ -25,9 +25,9 @@ def put_answer(journal: Journal, label: Label) -> None:
     """A label without an answer takes back the one at its place."""
     if label.answer is None:
         query = "DELETE FROM answers WHERE field = ? AND frame = ? AND x = ? AND y = ? AND kind = ?"
-        journal.execute(query, *structs.astuple(label)[:-1])
+        journal.execute(query, *structs.astuple(label)[:5])
     else:
-        journal.execute("REPLACE INTO answers VALUES (?, ?, ?, ?, ?, ?)", *structs.astuple(label))
+        journal.execute("REPLACE INTO answers VALUES (?, ?, ?, ?, ?, ?)", *structs.astuple(label)[:6])
 
 
 def learned_by(journal: Journal, model_id: str) -> set[Label]:

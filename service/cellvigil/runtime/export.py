@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 _WRITTEN = ".finished"
-_TOPICS = ("event/mitosis", "event/death", "tracks", "frame")
+_TOPICS = ("event/mitosis", "event/death", "area", "tracks", "frame")
 
 
 def export(folder: Path) -> None:
@@ -49,12 +49,13 @@ def export(folder: Path) -> None:
                 else:
                     yield from ((message, False) for message in undecided)
 
+        profile = given_method(journal).model.weights.profile
         alerts = revised_alerts(folder, journal)
         notes = [
             *(map(decode, journal.alerts()) if alerts is None else alerts),
             *map(decode, journal.bodies("status/mark/")),
         ]
-        write_tables(folder, map(results, natsorted(journal.fields())), notes)
+        write_tables(folder, map(results, natsorted(journal.fields())), notes, profile)
         is_finished = unpack(journal.record("summary") or b"", RunSummary).state == "finished"
     if is_finished:
         (folder / _WRITTEN).touch()

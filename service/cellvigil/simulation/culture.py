@@ -34,6 +34,7 @@ class CellLine:
     shrinkage: float = 0.15  # of a corpse's radius
     swelling: float = 0.0  # share of the deaths that leave a pale, swollen ghost instead
     corpse_stays: float = 48 * HOUR  # mean time until a corpse floats away
+    ruffling: float = 1.0  # how uneven a spread cell's edge is
 
 
 class Phase(Enum):

@@ -22,6 +22,7 @@ class Optics:
     debris_per_mm2: float = 40.0
     background_counts: float = 1200.0
     bits: int = 12
+    defocus_um2: float = 0.0  # above zero there is no phase ring: this is bright field, a little out of focus
 
 
 class PhaseContrast:
@@ -57,6 +58,9 @@ class PhaseContrast:
         surround = self._blur(real, optics.halo_um) + 1j * self._blur(imaginary, optics.halo_um)
         ring = np.complex64(optics.ring_transmission * np.exp(-1j * optics.ring_shift))
         image = np.abs(real + 1j * imaginary + (ring - 1) * surround) ** 2 / optics.ring_transmission**2
+        if optics.defocus_um2:  # light is bent towards the thin parts, and scattered by the thick ones
+            curvature = cv2.Laplacian(self._blur(theta, 1.0), cv2.CV_32F) / optics.pixel_size_um**2
+            image = np.exp(np.clip(optics.defocus_um2 * curvature, -2, 0.6) - 0.2 * theta) * amplitude**2
         light = self._lamp * (self._blur(image, optics.blur_um) + optics.glare) / (1 + optics.glare)
         light += optics.noise * np.sqrt(light) * self._rng.standard_normal(light.shape, np.float32)
         counts: Image = np.clip(light * optics.background_counts, 0, 2**optics.bits - 1).astype(np.uint16)

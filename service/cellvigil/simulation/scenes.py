@@ -1,13 +1,14 @@
 """A culture under a microscope, and random ones that span what laboratories have."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from cellvigil.arrays import Image, Ints
+from cellvigil.arrays import Floats, Image, Ints
 from cellvigil.simulation.culture import HOUR, MINUTE, CellLine, Culture
 from cellvigil.simulation.optics import Optics, PhaseContrast
-from cellvigil.simulation.specimen import Material, lay_out
+from cellvigil.simulation.specimen import Material, Specimen, lay_out
 
 
 class Scene:
@@ -18,8 +19,22 @@ class Scene:
 
     def snap(self) -> tuple[Image, Ints]:
         """The camera's image, and the track that covers each of its pixels."""
-        specimen = lay_out(self.culture, self.material, self.optics.pixel_size_um)
+        specimen = self.specimen()
         return self._microscope.expose(specimen), specimen.tracks
+
+    def specimen(self) -> Specimen:
+        return lay_out(self.culture, self.material, self.optics.pixel_size_um)
+
+    def advance(self, duration: float) -> None:
+        self.culture.advance(duration)
+
+    def radii(self) -> Floats:
+        """Of the cells as they are seen, in µm."""
+        return np.array([cell.radius(self.culture.line) for cell in self.culture.cells])
+
+
+def log_uniform(rng: np.random.Generator) -> Callable[[float, float], float]:
+    return lambda low, high: float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 def plain_scene(shape: tuple[int, int], cells: int, seed: int) -> Scene:
@@ -32,9 +47,7 @@ def plain_scene(shape: tuple[int, int], cells: int, seed: int) -> Scene:
 def random_scene(side_um: float, cycle: float, seed: int) -> Scene:
     """Cells, optics and a death rate drawn at random, after the culture has settled."""
     rng = np.random.default_rng(seed)
-
-    def between(low: float, high: float) -> float:
-        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+    between = log_uniform(rng)
 
     epithelial = rng.random() < 0.45
     round_radius = between(7.5, 12) if epithelial else between(6.5, 11)

@@ -27,6 +27,7 @@ class Material:
     round_opacity: float = -0.2  # a ball scatters light out of the objective, or gathers it like a lens (negative)
     corpse_opacity: float = 0.1
     blebs: float = 0.8
+    is_ball: bool = False  # even when it is not about to divide
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def lay_out(culture: Culture, material: Material, pixel_size_um: float) -> Speci
                 material.spread_phase / cell.build,
                 material.round_phase * cell.size * density**2,
                 material.dome,
-                cell.roundness,
+                1.0 if material.is_ball else cell.roundness,
             ),
             (material.nucleus, 0.7 * culture.line.round_radius * cell.build * cell.size),
             (
@@ -82,7 +83,7 @@ def _outline(cell: Cell, line: CellLine) -> Floats:
     off_axis = np.abs((_ANGLES - angle + np.pi) % (2 * np.pi) - np.pi)
     processes = line.branching * (length * np.exp(-off_axis / 0.2)).max(axis=0)
     furrow = 0.4 * cell.pinch**2 * np.sin(_ANGLES) ** 8
-    edge: Floats = 1 + (1 - cell.roundness) * (0.14 * lobes + processes) + 0.015 * lobes - furrow
+    edge: Floats = 1 + (1 - cell.roundness) * (0.14 * line.ruffling * lobes + processes) + 0.015 * lobes - furrow
     return np.asarray(np.maximum(edge + 0.07 * cell.decay * lumps * (not cell.swells), 0.4))
 
 

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
+from msgspec import structs
+
 from cellvigil.errors import CellvigilError
 from cellvigil.labels import Kind, Label
 from cellvigil.sources.spreadsheets import Sheet, column_name, read_sheet, yes_or_no
@@ -21,15 +23,20 @@ _KINDS: dict[str, Kind] = {
 }
 
 
-def read_labels(path: Path, kind: Kind | None, is_one_image: bool = False) -> dict[Label, str]:
+def read_labels(path: Path, kind: Kind | None, is_one_image: bool = False, tracks: bool = False) -> dict[Label, str]:
     """Each label, and where it stands. Rows are of `kind`, unless that is None or they have an answer."""
     labels: dict[Label, str] = {}
-    for label, where, _ in label_rows(path, kind, is_one_image):
+    for label, where, track in label_rows(path, kind, is_one_image):
+        label = structs.replace(label, track=track.removesuffix(".0")) if tracks else label
         if label.answer is not None and (other := labels.get(label.negated())):
             raise CellvigilError(f"{where} contradicts {other}. Keep one of the lines.")
         labels.setdefault(label, where)
     if not labels:
         raise CellvigilError(f"{path} has no labels under its header.")
+    if tracks and not any(label.track for label in labels):
+        raise CellvigilError(
+            f"{path} does not say which dots are one cell. Add a column `track`, or leave out --tracks."
+        )
     return labels
 
 

@@ -6,7 +6,13 @@ import pygal
 
 from cellvigil.web.opened import Json
 
-CHARTS = {"cells": ("live", "dead"), "events": ("divisions", "deaths"), "confluence": ("confluence",)}
+CHARTS = {
+    "cells": ("live", "dead"),
+    "events": ("divisions", "deaths"),
+    "confluence": ("confluence",),
+    "wound": ("open_fraction",),
+    "myotube": ("differentiated_fraction",),
+}
 _HEIGHT_PX = 170
 
 
@@ -28,7 +34,7 @@ def chart_svg(curves: Json, name: str, width_px: int) -> bytes:
     # The first series runs along the axis from the first frame to the last, which tells the page the scale.
     chart.add("span", [(hours[0], 0), (hours[-1] + 1e-6, 0)])
     step = max(1, len(hours) // width_px)
-    for series in CHARTS[name]:
+    for series in curves["charts"].get(name, ()):
         chart.add(
             series, [point for point in zip(hours, curves[series], strict=True) if point[1] is not None][::-step][::-1]
         )

@@ -1,8 +1,9 @@
 """The data of a field's page: its curves, its frames and its lineages."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
-from cellvigil.messages import FrameReport, Tracks, decode
+from cellvigil.messages import Area, FrameReport, Tracks, decode
 from cellvigil.results.overlay import outlines_of, pixels_of
 from cellvigil.runtime.answers import answers
 from cellvigil.web.charts import CHARTS
@@ -21,14 +22,24 @@ def curves(run: OpenRun, field: str) -> Json:
     for kind, total in totals.items():
         for report in reports:
             total.append((total[-1] if total else 0) + events.get((kind, report.frame), 0))
-    return {
+    areas = {area.frame: area for area in _areas(run, field)}
+    shares = {
+        CHARTS[a.kind][0]: [areas[r.frame].fraction if r.frame in areas else None for r in reports]
+        for a in list(areas.values())[:1]
+    }
+    lists = {name: [row[name] for row in counts] for name in ("live", "dead")} | shares
+    lists["confluence"] = [report.confluence for report in reports]
+    lists |= (
+        {"divisions": totals["mitosis"], "deaths": totals["death"]} if any(n is not None for n in lists["dead"]) else {}
+    )
+    return lists | {
         "field": field,
         "label": place["label"],
-        **{name: [row[name] for row in counts] for name in ("frame", "status", "live", "dead")},
-        **{name: [getattr(report, name) for report in reports] for name in ("time_s", "confluence")},
-        "divisions": totals["mitosis"],
-        "deaths": totals["death"],
-        "charts": CHARTS,
+        **{name: [row[name] for row in counts] for name in ("frame", "status")},
+        "time_s": [report.time_s for report in reports],
+        "charts": {
+            name: series for name, series in CHARTS.items() if any(v is not None for v in lists.get(series[-1], ()))
+        },
         "pictures": run.pictures.frames(field),
         "alerts": [a for a in run.alerts() if a.state == "firing" and field in run.fields_of(a.scope)],
         "marks": [decode(body) for body in run.journal.bodies("status/mark/")],
@@ -36,7 +47,7 @@ def curves(run: OpenRun, field: str) -> Json:
 
 
 def frame(run: OpenRun, field: str, number: int) -> Json:
-    own = run.row("SELECT seq, tracks FROM counts WHERE field = ? AND frame = ?", field, number)
+    own = run.row("SELECT seq, status, tracks FROM counts WHERE field = ? AND frame = ?", field, number)
     picture, cells, size = run.pictures.get(field, number), [], None
     if sample := picture or run.pictures.get(field, run.pictures.newest(field)):
         size = [round(side * zoom) for side, zoom in zip(pixels_of(sample).shape[::-1], sample.zoom, strict=True)]
@@ -53,6 +64,7 @@ def frame(run: OpenRun, field: str, number: int) -> Json:
         "size": size,
         "has_picture": picture is not None,
         "cells": cells,
+        "area": next(_areas(run, field, own["seq"]), None) if own["status"] == "analysed" else None,
         "events": run.rows(query, field, number - _EVENT_FRAMES, number),
         "labels": answers(run.journal, field, number),
     }
@@ -69,6 +81,11 @@ def lineage(run: OpenRun, field: str, track: int) -> Json:
         VALUES (?2) UNION SELECT lives.track FROM family JOIN lives ON field = ?1 AND parent = family.track LIMIT ?3
     ) SELECT track, parent, first, last, fate FROM family JOIN lives USING (track) WHERE field = ?1"""
     return {"tracks": run.rows(family, field, run.row(ancestors, field, track)["track"], _MOST_RELATIVES)}
+
+
+def _areas(run: OpenRun, field: str, after: int = 0) -> Iterator[Area]:
+    query = "SELECT seq FROM messages WHERE topic = ? AND seq > ? ORDER BY seq"
+    return (run.message(row["seq"], Area) for row in run.rows(query, f"area/{field}/", after))
 
 
 def _trails(run: OpenRun, field: str, number: int) -> dict[int, list[tuple[float, float]]]:

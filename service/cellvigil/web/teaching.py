@@ -28,7 +28,7 @@ def take_answer(run: OpenRun, label: Label) -> None:
 def answers_csv(run: OpenRun) -> str:
     text = io.StringIO()
     rows = ((a.field, a.frame, a.x, a.y, a.kind, "yes" if a.answer else "no") for a in answers.answers(run.journal))
-    csv.writer(text).writerows([Label.__struct_fields__, *rows])
+    csv.writer(text).writerows([Label.__struct_fields__[:6], *rows])
     return text.getvalue()
 
 

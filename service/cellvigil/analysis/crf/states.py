@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from cellvigil.analysis.crf.chain import IMPOSSIBLE, forward_backward
 from cellvigil.analysis.detection.cells import Cells
-from cellvigil.analysis.detection.heads import Trait
+from cellvigil.analysis.detection.heads import FATE_LOOKS, Trait
 from cellvigil.arrays import Bools, Floats, Ints
 from cellvigil.model import StateCrf
 
@@ -20,9 +20,10 @@ _CHANGES = 1 - np.eye(3)
 
 
 def state_features(cells: Cells) -> Floats:
-    """(n, FEATURES). The logits are capped, so that no single frame can decide a death."""
+    """(n, FEATURES), and any looks. The logits are capped, so that no single frame can decide a death."""
     logits = np.clip(np.column_stack([cells.traits[:, Trait.ROUNDED], cells.deadness]), -4, 4)
-    return np.column_stack([np.ones(len(cells), np.float32), logits])
+    looks = [] if cells.looks is None else [cells.looks[:, :FATE_LOOKS]]
+    return np.column_stack([np.ones(len(cells), np.float32), logits, *looks])
 
 
 def states_at_a_glance(cells: Cells, by_looks: bool) -> Floats:
@@ -38,7 +39,7 @@ def state_probabilities(
 
     `features` is (N, T, FEATURES), and zero where a cell was not seen.
     """
-    unary, pairwise = _potentials(crf, features, before, interval_s)
+    unary, pairwise = _potentials(crf, features[..., :FEATURES], before, interval_s)
     return forward_backward(np.where(allowed, unary, IMPOSSIBLE), pairwise, lengths, False)[1]
 
 

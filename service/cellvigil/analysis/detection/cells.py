@@ -1,22 +1,26 @@
 """The cells that were found in one frame."""
 
+from collections.abc import Sequence
+from typing import Protocol
+
 import numpy as np
 from msgspec import Struct
 from scipy.spatial import KDTree
 
 from cellvigil.analysis.detection.heads import Trait
-from cellvigil.arrays import Floats, Ints
+from cellvigil.arrays import Floats, Image, Ints
 
 
 class Cells(Struct, frozen=True):
     """One row per cell. Lengths are pixels at the model's scale."""
 
     centres: Floats  # (n, 2) x, y
-    scores: Floats  # the height of the network's peak, 0 to 1
+    scores: Floats  # how sure the detector is, 0 to 1
     areas: Floats
     elongations: Floats  # long over short axis
     motion: Floats  # (n, 2) towards where the network thinks that the cell, or its mother, was a frame ago
     traits: Floats  # (n, len(Trait)) logits
+    looks: Floats | None = None  # (n, any) a descriptor, in the profiles without a network
 
     def __len__(self) -> int:
         return len(self.scores)
@@ -30,6 +34,11 @@ class Cells(Struct, frozen=True):
     def deadness(self) -> Floats:
         """A logit. A corpse has let go of the dish: a flat cell beside one, or with debris on it, is not dead."""
         return np.asarray(np.minimum(self.traits[:, Trait.DEAD], self.traits[:, Trait.ROUNDED]))
+
+
+class Finder(Protocol):
+    def find(self, images: Sequence[Image]) -> tuple[Cells, Ints]:
+        """The cells of the first image, and the map of their regions. The other images are earlier frames."""
 
 
 def pairs_within(first: Floats, second: Floats, reach: float) -> tuple[Ints, Ints, Floats]:

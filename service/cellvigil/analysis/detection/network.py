@@ -9,13 +9,11 @@ from scipy import ndimage
 from scipy.special import expit, logit
 
 from cellvigil.analysis.detection.cells import Cells, pairs_within
-from cellvigil.analysis.detection.heads import COARSE_STRIDE, FINE_STRIDE, MOTION_UNIT, PADDING
+from cellvigil.analysis.detection.heads import COARSE_STRIDE, FAINT, FINE_STRIDE, MOTION_UNIT, PADDING
 from cellvigil.analysis.detection.regions import find_peaks, grow_regions, measure_regions, stand_alone
 from cellvigil.analysis.imaging.flatfield import NEUTRAL
 from cellvigil.arrays import Floats, Image, Ints
 
-FAINT = 0.25  # a peak this high can continue a track
-CLEAR = 0.45  # a peak this high is a cell without further evidence
 _RIDGE_PX = 10
 _LEAST_DIP = 0.2  # in logits
 
@@ -37,7 +35,6 @@ class Detector:
         return [maps[0] for maps in self._session.run(None, {"images": padded})]
 
     def find(self, images: Sequence[Image]) -> tuple[Cells, Ints]:
-        """The cells of the first image, and the map of their regions. The other images are earlier frames."""
         (height, width), zoom = images[0].shape, self._zoom
         heat, foreground, motion, traits = self.maps(images)[:4]
         heat = np.ascontiguousarray(heat[0, : round(height * zoom), : round(width * zoom)])

@@ -11,17 +11,19 @@ import math
 import numpy as np
 from msgspec import Struct
 
+from cellvigil.analysis.detection.blobs import BRIGHTNESS
 from cellvigil.analysis.detection.cells import pairs_within
 from cellvigil.analysis.detection.heads import Trait
 from cellvigil.analysis.events.patches import describe_patches
 from cellvigil.analysis.observation import Observation, Sight
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Bools, Floats, Ints, kernel
-from cellvigil.model import Filter
+from cellvigil.model import Filter, Weights
 
 _REACH_PX, _REACH_RADII = 18.0, 2.5  # from a mother to her daughter: the larger of the two
 _FURTHEST_PX = 36.0
 _LOOKS_JUST_BORN = -1.5  # logit
+_BRIGHT = 0.3
 _GEOMETRY = 11
 
 
@@ -36,8 +38,9 @@ class Births(Struct, frozen=True):
         return places
 
 
-def find_births(before: Observation, sight: Sight, basic_filter: Filter, patch_filter: Filter) -> Births:
-    families = screen(before, sight.observation)
+def find_births(before: Observation, sight: Sight, weights: Weights) -> Births:
+    basic_filter, patch_filter = weights.basic_filter, weights.patch_filter
+    families = screen(before, sight.observation, weights)
     basic = basic_features(before, sight.observation, families)
     passed = score(basic_filter, basic) >= basic_filter.threshold
     families = families[passed]
@@ -57,10 +60,14 @@ def select(families: Ints, features: Floats, patch_filter: Filter) -> Births:
     return Births(families[best], scores[best])
 
 
-def screen(before: Observation, now: Observation) -> Ints:
+def screen(before: Observation, now: Observation, weights: Weights | None = None) -> Ints:
     """(n, 3) mother, daughter, daughter. The second daughter is the one that made the family suspect."""
     mother, cell, distance = pairs_within(before.cells.centres, now.cells.centres, _FURTHEST_PX)
-    near = distance < np.maximum(_REACH_PX, _REACH_RADII * before.cells.radii[mother])
+    # Chromosomes are small for how far they part.
+    reach = _FURTHEST_PX * 0.75 if weights and weights.profile == "fluorescence" else _REACH_PX
+    near = distance < np.maximum(reach, _REACH_RADII * before.cells.radii[mother])
+    if weights and weights.births.kind == "edcrf" and before.cells.looks is not None:  # bright patches only (3.1.1)
+        near &= before.cells.looks[mother, BRIGHTNESS] > _BRIGHT
     suspect = (now.back == NOBODY) | (now.cells.traits[:, Trait.SPLITTING] > _LOOKS_JUST_BORN)
     return _families(mother[near], cell[near], now.back, suspect)
 

@@ -1,20 +1,20 @@
 """Labels each final track with its states. A death is a track's first `dead` state."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
 from scipy.special import expit
 
-from cellvigil.analysis.crf.states import DEAD, FEATURES, REAL_DEAD_LOGIT, UNSEEN, state_features, state_probabilities
+from cellvigil.analysis.crf.states import DEAD, FEATURES, REAL_DEAD_LOGIT, UNSEEN, state_features
 from cellvigil.analysis.events.stain import Onset
 from cellvigil.analysis.observation import Observation, View, follow_ahead, take
 from cellvigil.analysis.tracking.lineage import NO_TRACK, Advance, Lineage, rows_of
 from cellvigil.analysis.tracking.packing import NOBODY
-from cellvigil.arrays import Floats, Ints
-from cellvigil.model import StateCrf
+from cellvigil.arrays import Bools, Floats, Ints
 
+Judge = Callable[[Floats, Ints, Bools, Ints, float], Floats]  # `state_probabilities`, or another with its arguments
 _BEYOND_DOUBT = 0.99  # a death this likely is reported as soon as its track is final, without the full death lag
 _SURELY_ALIVE = 0.1  # P(dead)
 _STAIN_LOOKS_BACK, _STAIN_MARGIN_PX = 3, 1.0
@@ -64,7 +64,7 @@ class Fates(Struct):
             rows.tracks = np.concatenate([rows.tracks, returned.ids[gap]])
             rows.centres = np.concatenate([rows.centres, between.clip(*rows.view.corners)])
             rows.areas = np.concatenate([rows.areas, returned.areas[gap]])
-            rows.features = np.concatenate([rows.features, np.zeros((gap.sum(), FEATURES), np.float32)])
+            rows.features = np.concatenate([rows.features, np.zeros((gap.sum(), rows.features.shape[1]), np.float32)])
         self.pending.append(
             Rows(
                 seen.view,
@@ -97,7 +97,7 @@ class Fates(Struct):
 
     def settle(
         self,
-        crf: StateCrf,
+        judge: Judge,
         ahead: Sequence[Observation],
         track_of: Ints,
         through_frame: float,
@@ -113,7 +113,7 @@ class Fates(Struct):
             return [], []
         ids, places = np.unique(np.concatenate([rows.tracks for rows in self.pending]), return_inverse=True)
         chains = np.split(places, np.cumsum([len(rows.tracks) for rows in self.pending])[:-1])
-        probabilities, present = self._infer(crf, ids, chains, ahead, track_of, interval_s, by_looks)
+        probabilities, present = self._infer(judge, ids, chains, ahead, track_of, interval_s, by_looks)
         due = sum(rows.view.stamp.frame <= through_frame for rows in self.pending)
 
         deaths, dead = [], probabilities[:, :, DEAD] * present
@@ -141,7 +141,7 @@ class Fates(Struct):
 
     def _infer(
         self,
-        crf: StateCrf,
+        judge: Judge,
         ids: Ints,
         chains: list[Ints],
         ahead: Sequence[Observation],
@@ -151,7 +151,10 @@ class Fates(Struct):
     ) -> tuple[Floats, Floats]:
         """P(state) (tracks, pending frames, 3), and whether each track has a row in each of those frames."""
         final, steps = len(self.pending), len(self.pending) + len(ahead) - 1
-        features, present = np.zeros((len(ids), steps, FEATURES)), np.zeros((len(ids), steps), bool)
+        features, present = (
+            np.zeros((len(ids), steps, self.pending[0].features.shape[1])),
+            np.zeros((len(ids), steps), bool),
+        )
         for index, (rows, chain) in enumerate(zip(self.pending, chains, strict=True)):
             features[chain, index], present[chain, index] = rows.features, True
         paths = follow_ahead(ahead, rows_of(track_of, ids))
@@ -166,14 +169,14 @@ class Fates(Struct):
         allowed[np.isin(ids, [track for rows in self.pending for track in rows.divided]), :, DEAD] = False
         before = np.array([self.last_state.get(track, UNSEEN) for track in ids.tolist()], int)
         shifted = features[chain, (np.arange(steps) + first) % steps]
-        probabilities = state_probabilities(crf, shifted, lengths, allowed, before, interval_s)
+        probabilities = judge(shifted, lengths, allowed, before, interval_s)
         return probabilities[chain, (np.arange(final) - first) % steps], present[:, :final]
 
 
 def deadness_of(track: int, frames: Sequence[Rows]) -> float | None:
     """How dead a track looks in the later half of these frames, from 0 to 1. None if it divides in them."""
     own = np.concatenate([rows.features[rows.tracks == track] for rows in frames])
-    logits = own[own[:, 0] > 0, -1]
+    logits = own[own[:, 0] > 0, FEATURES - 1]
     if not len(logits) or any(track in rows.divided for rows in frames):
         return None
     return round(float(expit(logits[len(logits) // 2 :].mean() - REAL_DEAD_LOGIT)), 4)

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cellvigil.analysis.crf.tlhcrf import birth_probability
+from cellvigil.analysis.crf.hidden import birth_probability
 from cellvigil.analysis.detection.cells import Cells
 from cellvigil.analysis.events.cascade import Births
 from cellvigil.analysis.observation import Observation, follow_ahead, take
 from cellvigil.analysis.timing import Timing
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Bools, Floats, Ints, kernel
-from cellvigil.model import BirthCrf
+from cellvigil.model import BirthCrf, BirthModel
 
 STEPS_BEFORE, STEPS_FROM = 4, 6  # the birth is the first of the latter
 VALID = 0.3  # P(birth). Below a half, since a birth that is missed also costs a daughter her track
@@ -20,7 +20,9 @@ _DUPLICATE_STEPS = 3
 _NEIGHBOURHOOD_PX = 18.0
 
 
-def birth_windows(observations: Sequence[Observation], at: int, births: Births, stride: int) -> Floats:
+def birth_windows(
+    observations: Sequence[Observation], at: int, births: Births, stride: int, kind: BirthModel = "tl-hcrf"
+) -> Floats:
     """(n, steps, features) for the candidates of `observations[at]`: the mother before it, the daughters from it on.
 
     Where the observations end, the nearest one stands in for those beyond.
@@ -29,16 +31,13 @@ def birth_windows(observations: Sequence[Observation], at: int, births: Births, 
     for index in range(at - 1, max(at - 1 - (STEPS_BEFORE - 1) * stride, 0), -1):
         mothers.append(take(observations[index].back, mothers[-1], NOBODY))
     daughters = follow_ahead(observations[at:], births.cells[:, 1:])
-    steps, shown = [], []
-    for step in range(-STEPS_BEFORE + 1, 1):
-        back = min(-step * stride, len(mothers) - 1)
-        steps.append(_describe(observations[at - 1 - back].cells, np.column_stack([mothers[back]] * 2), False))
-        shown.append(observations[at - 1 - back].cells)
-    for step in range(STEPS_FROM):
-        ahead = min(step * stride, len(daughters) - 1)
-        steps.append(_describe(observations[at + ahead].cells, daughters[ahead], True))
-        shown.append(observations[at + ahead].cells)
-    windows = np.stack(steps, axis=1)
+    backs = [min(step * stride, len(mothers) - 1) for step in reversed(range(STEPS_BEFORE))]
+    aheads = [min(step * stride, len(daughters) - 1) for step in range(STEPS_FROM)]
+    shown = [observations[at - 1 - back].cells for back in backs] + [observations[at + ahead].cells for ahead in aheads]
+    rows = [np.column_stack([mothers[back]] * 2) for back in backs] + [daughters[ahead] for ahead in aheads]
+    if kind == "four-hcrfs":
+        return _radius_chains(shown, rows, births.scores)
+    windows = np.stack([_describe(shown[step], rows[step], step >= STEPS_BEFORE) for step in range(len(rows))], axis=1)
     windows[:, STEPS_BEFORE, -1] = births.scores / 2
     places = births.places(observations[at])
     # A birth adds a cell to the neighbourhood; cells that only part again do not. This needs no link to be right.
@@ -57,7 +56,7 @@ def validate(
 
     def probabilities(index: int, rows: Bools | slice) -> Floats:
         some = Births(births[index].cells[rows], births[index].scores[rows])
-        return birth_probability(crf, birth_windows(observations, index, some, timing.stride), STEPS_BEFORE)
+        return birth_probability(crf, birth_windows(observations, index, some, timing.stride, crf.kind), STEPS_BEFORE)
 
     if at == 0:
         return np.empty(0)
@@ -73,12 +72,26 @@ def validate(
     return np.where(overruled, 0, own)
 
 
+def _radius_chains(shown: Sequence[Cells], rows: Sequence[Ints], scores: Floats) -> Floats:
+    """The mother's steps, then one daughter's, then the other's. Radii count against the mother's."""
+    radii = np.log(np.stack([take(cells.radii, own, np.nan) for cells, own in zip(shown, rows, strict=True)], axis=1))
+    mother = radii[:, :STEPS_BEFORE, 0]
+    chains = np.hstack([mother, radii[:, STEPS_BEFORE:, 0], radii[:, STEPS_BEFORE:, 1]])
+    change = 8 * (chains - np.nanmedian(mother, axis=1, keepdims=True)) if len(scores) else chains
+    cascade = np.outer(scores / 2, np.arange(chains.shape[1]) == STEPS_BEFORE)
+    return np.nan_to_num(
+        np.dstack([change, np.minimum(change**2, 9) / 2, np.isnan(chains), np.ones_like(chains), cascade])
+    )
+
+
 @kernel
 def _crowd(centres: Floats, scores: Floats, places: Floats) -> Floats:
     """The number of cells around each place, with a soft edge so that one passing by changes it gradually."""
-    crowd = np.zeros(len(places))
+    crowd, order = np.zeros(len(places)), np.argsort(centres[:, 0])
+    xs = centres[order, 0]
     for n in range(len(places)):
-        for cell in range(len(centres)):
+        first, last = np.searchsorted(xs, places[n, 0] + np.array([-2.0, 2.0]) * _NEIGHBOURHOOD_PX)
+        for cell in order[first:last]:
             squared = (centres[cell, 0] - places[n, 0]) ** 2 + (centres[cell, 1] - places[n, 1]) ** 2
             if squared < 4 * _NEIGHBOURHOOD_PX**2:
                 crowd[n] += math.exp(-((squared / _NEIGHBOURHOOD_PX**2) ** 2)) * min(2 * scores[cell], 1)

@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from cellvigil.analysis.observation import Observation, take
 from cellvigil.analysis.timing import Timing
-from cellvigil.analysis.tracking.linking import Heads, link
+from cellvigil.analysis.tracking.linking import Heads, Links, at_edge, link
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Bools, Floats, Ints
 
@@ -58,6 +58,12 @@ class Lineage(Struct):
         self.last_id += count
         return np.arange(self.last_id - count, self.last_id) + 1
 
+    def may_divide(self, rows: Ints, frame: int, dead: Collection[int]) -> Bools:
+        """Of these cells of the last frame."""
+        head = rows_of(self.open.ids, mothers := self.track_of[rows])
+        may: Bools = (head != NOBODY) & (take(self.open.may_divide_from, head) <= frame) & ~np.isin(mothers, list(dead))
+        return may
+
     def advance(
         self,
         seen: Observation,
@@ -66,24 +72,26 @@ class Lineage(Struct):
         odds: Floats,
         timing: Timing,
         dead: Collection[int] = (),
+        continued: Ints | None = None,
     ) -> Advance:
         """Extend the tracks into the next frame.
 
         `starters` has, for each cell, the id under which it starts a track if none claims it: NO_TRACK if it may
         not, or NOBODY for a new id. `births` (n, 3) are rows: a cell of the last frame, and two of this one.
+        If the links are already chosen, `continued` has the track of each cell, and all the births that can be are.
         """
         tracks, cells = self.open, seen.cells
         mothers = self.track_of[births[:, 0]]
         head = rows_of(tracks.ids, mothers)
-        fertile = (head != NOBODY) & (take(tracks.may_divide_from, head) <= seen.frame) & ~np.isin(mothers, list(dead))
-        links = link(
-            Heads(tracks.centres, tracks.areas, tracks.deadness, tracks.missed),
-            cells,
-            seen.view.corners,
-            (seen.frame - self.frame) * timing.interval_s,
-            np.column_stack([head, births[:, 1:]])[fertile],
-            odds[fertile],
-        )
+        fertile = self.may_divide(births[:, 0], seen.frame, dead)
+        heads = Heads(tracks.centres, tracks.areas, tracks.deadness, tracks.missed)
+        if continued is None:
+            families, elapsed_s = np.column_stack([head, births[:, 1:]]), (seen.frame - self.frame) * timing.interval_s
+            links = link(heads, cells, seen.view.corners, elapsed_s, families[fertile], odds[fertile])
+        else:
+            cell = rows_of(continued, tracks.ids)
+            left = at_edge(heads, seen.view.corners) & (cell == NOBODY)
+            links = Links(cell, np.full(len(cell), NOBODY), left, np.ones(fertile.sum(), bool))
         born = np.flatnonzero(fertile)[links.born]
         found, hidden = links.cell != NOBODY, links.hidden_in != NOBODY
 

@@ -65,9 +65,13 @@ def link(heads: Heads, cells: Cells, view: Floats, interval_s: float, births: In
     linked, hidden_in = np.full(count, NOBODY), np.full(count, NOBODY)
     linked[head[moved]] = cell[moved]
     hidden_in[head[guest[merged]]] = cell[guest[merged]]
-    outside = ((heads.centres < view[0]) | (heads.centres > view[1])).any(axis=1)
-    at_edge = outside | (to_edge[:count] < _EDGE_PX + np.sqrt(heads.areas / np.pi))
-    return Links(linked, hidden_in, at_edge & (linked == NOBODY) & (hidden_in == NOBODY), born)
+    return Links(linked, hidden_in, at_edge(heads, view) & (linked == NOBODY) & (hidden_in == NOBODY), born)
+
+
+def at_edge(heads: Heads, view: Floats) -> Bools:
+    inside_by = np.minimum(heads.centres - view[0], view[1] - heads.centres).min(axis=1)
+    is_near: Bools = inside_by < _EDGE_PX + np.sqrt(heads.areas / np.pi)
+    return is_near
 
 
 def _migrations(heads: Heads, cells: Cells, interval_s: float) -> tuple[Ints, Ints, Floats]:

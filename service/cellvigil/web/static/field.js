@@ -19,6 +19,12 @@ function nearest(things, [x, y], reach) {
   return things.filter((thing) => distance(thing) < reach).sort((a, b) => distance(a) - distance(b))[0];
 }
 
+function summary({ cells, area }) {
+  const share = area && `${(100 * area.fraction).toFixed(1)}% ${area.kind === "wound" ? "open" : "myotubes"}`;
+  const forecast = area?.closes_at_s && `closing by ${area.closure_um_per_h} µm/h, until about ${hours(area.closes_at_s)}`;
+  return [area?.kind !== "myotube" && `${cells.length} cells`, share, forecast].filter(Boolean).join(" · ");
+}
+
 const closestIndex = (values, wanted) =>
   values.reduce((best, value, at) => (Math.abs(value - wanted) < Math.abs(values[best] - wanted) ? at : best), 0);
 
@@ -37,7 +43,7 @@ export function fieldPage({ api, link, query }) {
     movie.present(frame, `${url}.jpg`, family);
     const { report } = frame, gone = report.status === "analysed" && !frame.has_picture;
     caption.textContent = `Frame ${report.frame} · ${hours(report.time_s)} · ` +
-      (report.reason ? `${report.status}: ${report.reason}` : `${frame.cells.length} cells`) + (gone ? " · its picture is not kept" : "");
+      (report.reason ? `${report.status}: ${report.reason}` : summary(frame)) + (gone ? " · its picture is not kept" : "");
     plots.point(report.time_s);
   });
 

@@ -47,6 +47,7 @@ export function viewer(onClick) {
     const outlines = (cells) => cells.map(({ outline, x, y }) => (outline.length ? `${line(outline)}Z` : `M${x} ${y}h1`)).join("");
     const place = ({ x, y }) => `translate(${x} ${y}) scale(${Math.max(...size) / 700})`;
     show(drawing,
+      svg("path", { class: "area", d: (frame.area?.outlines ?? []).map((outline) => `${line(outline)}Z`).join("") }),
       svg("path", { class: "trail", d: frame.cells.map((cell) => line(cell.trail)).join("") }),
       ["spread", "rounded", "dead"].map((state) => svg("path", { class: state, d: outlines(frame.cells.filter((cell) => cell.state === state)) })),
       svg("path", { class: "family", d: outlines(frame.cells.filter((cell) => family.has(cell.track))) }),

@@ -1,81 +1,29 @@
-"""Teaches divisions and deaths from clips. The model moves no further from what it knew than the labels demand."""
+"""Teaches deaths from clips. The model moves no further from what it knew than the labels demand."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
-from msgspec import structs
 from scipy.special import expit
 
 from cellvigil.analysis.crf.states import REAL_DEAD_LOGIT
-from cellvigil.analysis.detection.heads import Trait
+from cellvigil.analysis.detection.heads import FATE_LOOKS, Trait
 from cellvigil.analysis.detection.network import Detector
-from cellvigil.analysis.events.cascade import score
 from cellvigil.analysis.observation import Observation, take
+from cellvigil.analysis.parts import finder_of
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Floats, Ints
 from cellvigil.learning.clips import EVENT_RADIUS_PX, Clip
-from cellvigil.learning.examples import Survey, sights, survey
-from cellvigil.learning.fitting import fit_births, fit_logistic
+from cellvigil.learning.examples import sights
+from cellvigil.learning.fitting import fit_logistic
 from cellvigil.learning.grafting import with_trait_features, with_trait_head
 from cellvigil.learning.movies import UNKNOWN
-from cellvigil.learning.scoring import EVENT_FRAMES
-from cellvigil.model import Model, Weights
+from cellvigil.learning.perceptrons import fit_perceptron
+from cellvigil.model import Model
 
 _SURELY_DEAD_S, _SURELY_ALIVE_S = 2 * 3600.0, 1800.0  # after and before a death's label
 _CLEARLY_SPREAD = -1.0  # logit
 _MOST_BYSTANDERS, _BYSTANDER = 20_000, 0.03  # the latter is its weight, against 1 for a label
 _VARIANCE = 0.01
-
-
-@dataclass(frozen=True)
-class _Divisions:
-    survey: Survey
-    clip: Clip
-    chosen: set[tuple[int, ...]]  # the index of the frame, and the family, that tells each labelled division best
-
-    @classmethod
-    def of(cls, detector: Detector, weights: Weights, clip: Clip) -> "_Divisions":
-        divisions = cls(survey(detector, clip.footage, clip.interval_s), clip, set())
-        seen = divisions.survey
-        for event in clip.events[clip.answers]:
-            rivals = [
-                (merit - abs(observation.frame - event[0]), at, *seen.families[at][row])
-                for at, observation in enumerate(seen.observations)
-                if abs(observation.frame - event[0]) <= EVENT_FRAMES
-                for row in np.flatnonzero(divisions._is_near(at, seen.families[at], event[None]))
-                for merit in [score(weights.patch_filter, np.hstack([seen.basic[at][row], seen.patches[at][row]]))]
-            ]
-            divisions.chosen.update([max(rivals)[1:]] if rivals else [])
-        return divisions
-
-    def labels(self, at: int, families: Ints) -> Floats:
-        clip = self.clip
-        is_false = self._is_near(at, families, clip.events[~clip.answers])
-        is_false |= self.survey.observations[at].frame in clip.complete
-        labels = np.where(is_false & ~self._is_near(at, families, clip.events[clip.answers]), 0, UNKNOWN)
-        labels[[(at, *family) in self.chosen for family in families.tolist()]] = 1
-        return labels
-
-    def _is_near(self, at: int, families: Ints, events: Floats) -> Floats:
-        seen = self.survey.observations[at]
-        places = seen.cells.centres[families[:, 1:]].mean(axis=1) - seen.view.origin
-        events = events[np.abs(events[:, 0] - seen.frame) <= EVENT_FRAMES]
-        return np.asarray((np.linalg.norm(places[:, None] - events[:, 1:], axis=2) < EVENT_RADIUS_PX).any(axis=1))
-
-
-class DivisionLearner:
-    def __init__(self, model: Model, clips: Sequence[Clip]) -> None:
-        detector = Detector(model.network, model.weights.zoom)
-        self._examples = [_Divisions.of(detector, model.weights, clip) for clip in clips]
-
-    def fit(self, model: Model, kept_back: int | None) -> Model:
-        if not (chosen := [e for e in self._examples if e.clip.fold != kept_back and len(e.clip.footage) > 1]):
-            return model
-        basic, patch, births = fit_births(chosen, model.weights)
-        return Model(
-            model.network, structs.replace(model.weights, basic_filter=basic, patch_filter=patch, births=births)
-        )
 
 
 class DeathLearner:
@@ -103,6 +51,44 @@ class DeathLearner:
         ):
             head[:, trait], bias[trait] = fit_logistic(features, targets, offsets, _VARIANCE, weights)
         return model.with_network(with_trait_head(model.network, head, bias))
+
+
+class SplitLearner:
+    """The SVM that tells dead stretches of a track from living ones. It is transductive (Huh 2013, 4.2.2): cells
+    without a label count ever more for the side that they are on, which moves the margin away from them."""
+
+    def __init__(self, model: Model, clips: Sequence[Clip]) -> None:
+        parts = [(*part, np.full(len(part[0]), clip.fold)) for clip in clips for part in _stretches(model, clip)]
+        self._looks, self._dead, self._folds = map(np.concatenate, zip(*parts, strict=True))
+
+    def fit(self, model: Model, kept_back: int | None) -> Model:
+        chosen, known = self._folds != kept_back, model.weights.knows("dead")
+        looks, dead = self._looks[chosen], self._dead[chosen, None]
+        svm, is_unlabelled = fit_perceptron(looks, dead, known, variance=_VARIANCE, is_svm=True), np.isnan(dead[:, 0])
+        for share in (0.03, 0.1, 0.3) if is_unlabelled.any() else ():
+            weights = np.where(is_unlabelled, share * min(1, (~is_unlabelled).sum() / is_unlabelled.sum()), 1)
+            guessed = np.where(np.isnan(dead), svm(looks) > 0, dead)
+            svm = fit_perceptron(looks, guessed, known, variance=_VARIANCE, weights=weights, is_svm=True)
+        return model.with_learned("dead", svm)
+
+
+def _stretches(model: Model, clip: Clip) -> Iterator[tuple[Floats, Floats]]:
+    """For each frame: the cells' looks, averaged along their links, and whether each is dead or UNKNOWN."""
+    seen = [sight.observation for sight in sights(finder_of(model), clip.footage, clip.interval_s)]
+    paths = np.array([_path(seen, event) for event in clip.events], int).reshape(-1, len(seen))
+    known, looks = model.weights.knows("dead"), np.empty((0, FATE_LOOKS))
+    for at, now in enumerate(seen):
+        assert now.cells.looks is not None
+        own, before = now.cells.looks[:, :FATE_LOOKS], take(looks, now.back, np.nan)
+        looks = np.where(np.isnan(before), own, 0.4 * own + 0.6 * before)
+        # A complete list leaves out the cells that were dead before it began.
+        is_alive = np.full(len(looks), now.frame in clip.complete) & (known(looks)[:, 0] < 0 if known else True)
+        dead, rows = np.where(is_alive, 0, UNKNOWN), paths[:, at]
+        since_s, margin_s = (now.frame - clip.events[:, 0]) * clip.interval_s, 900 if clip.is_timed else 3600
+        told = np.where(clip.answers & (np.abs(since_s) < margin_s), UNKNOWN, clip.answers & (since_s > 0))
+        is_told = (rows != NOBODY) & (since_s > -3 * margin_s)
+        dead[rows[is_told]] = told[is_told]
+        yield looks, dead
 
 
 def _life_and_death(detector: Detector, clip: Clip, most_bystanders: int) -> Iterator[tuple[Floats, Floats, Floats]]:

@@ -1,0 +1,1 @@
+"""What is measured of the whole image: wounds and myotubes."""
