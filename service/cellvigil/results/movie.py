@@ -1,0 +1,99 @@
+"""A field's pictures as a movie, with outlines, trails and events drawn on them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import cv2
+import matplotlib
+import numpy as np
+from PIL import Image as Pillow
+from PIL import ImageDraw, ImageFont
+
+from cellvigil.arrays import Floats, Image
+from cellvigil.errors import CellvigilError
+from cellvigil.messages import STATES
+from cellvigil.results.files import printable
+from cellvigil.results.history import History
+from cellvigil.results.overlay import _COLOURS, pixels_of
+
+_FRAMES_PER_S, _TRAIL_FRAMES, _EVENT_FRAMES = 10, 8, 3
+_MP4_PX, _GIF_PX, _MOST_GIF_FRAMES = (720, 1600), (480, 640), 200  # the longer side: at least, at most
+_BAR_PX, _FRACTION_BITS = 40, 4
+_WHITE, _TRAIL, _GREY = (255, 255, 255), (115, 158, 0), 70
+_INKS = {**_COLOURS, "division": (167, 121, 204)}  # blue, green, red
+
+
+def write_mp4(history: History, path: Path) -> None:
+    writer = None
+    try:
+        for image in _draw(history, _shown(history), _MP4_PX):
+            if writer is None:
+                writer = cv2.VideoWriter(str(path), cv2.VideoWriter.fourcc(*"mp4v"), _FRAMES_PER_S, image.shape[1::-1])
+            if not writer.isOpened():
+                raise CellvigilError("This build of OpenCV cannot write MP4 here. Use --format gif.")
+            writer.write(image)
+    finally:
+        if writer is not None:
+            writer.release()
+
+
+def write_gif(history: History, path: Path) -> None:
+    frames = _shown(history)
+    frames = frames[:: -math.ceil(len(frames) / _MOST_GIF_FRAMES)][::-1]  # Pillow holds them all
+    # One palette for all frames, or the thin lines would change colour from each to the next.
+    palette, colours = Pillow.new("P", (1, 1)), [*_INKS.values(), _TRAIL, *((v, v, v) for v in range(0, 256, 5))]
+    palette.putpalette([part for colour in colours for part in colour[::-1]])
+    images = (
+        Pillow.fromarray(image[..., ::-1]).quantize(palette=palette, dither=Pillow.Dither.NONE)
+        for image in _draw(history, frames, _GIF_PX)
+    )
+    next(images).save(path, save_all=True, append_images=images, duration=1000 // _FRAMES_PER_S, loop=0, optimize=False)
+
+
+def _shown(history: History) -> list[int]:
+    """Frames without a picture would flicker among the others, so they are shown only where nearly all lack one."""
+    analysed = sorted(frame for frame, report in history.reports.items() if report.status == "analysed")
+    pictured = sorted(set(history.camera.pictured).intersection(analysed))
+    return pictured if len(pictured) > len(analysed) / 10 else analysed
+
+
+def _draw(history: History, frames: Sequence[int], limits_px: tuple[int, int]) -> Iterator[Image]:
+    scale = np.clip(max(history.shape), *limits_px) / max(history.shape)
+    size = [2 * max(1, round(side * scale / 2)) for side in history.shape[::-1]]  # the codec needs even sides
+    zoom, cells = np.divide(size, history.shape[::-1]), history.cells
+    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 13)
+    places, greys = np.column_stack([cells["x"], cells["y"]]), None
+
+    def stroke(lines: Floats, colour: tuple[int, ...], is_closed: bool, width: int = 1) -> None:
+        points = np.rint(((lines + 0.5) * zoom - 0.5) * 2**_FRACTION_BITS).astype(np.int32)
+        cv2.polylines(image, list(points), is_closed, colour, width, cv2.LINE_AA, _FRACTION_BITS)
+
+    for frame, rows, outlines in history.outlined(frames):
+        grey = np.full(size[::-1], _GREY, np.uint8)
+        if picture := history.camera.picture(frame):
+            pixels: Image = cv2.resize(pixels_of(picture), size, interpolation=cv2.INTER_LINEAR)
+            greys = greys or np.percentile(pixels, (0.05, 99.95)).tolist()  # once, so that nothing flickers
+            grey = np.interp(np.arange(256), greys, (0, 255)).astype(np.uint8)[pixels]
+        image, trail = cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR), [np.arange(rows.start, rows.stop)]
+        for _ in range(_TRAIL_FRAMES):
+            trail.append(np.where((before := history.previous[trail[-1]]) < 0, trail[-1], before))
+        stroke(places[np.transpose(trail)], _TRAIL, False)
+        for code, state in enumerate(STATES):
+            stroke(outlines[cells["state"][rows] == code], _INKS[state], True)
+        reach = 2.2 * np.sqrt(max(np.median(cells["area"][rows]) if len(outlines) else 0, 30) / np.pi)
+        for event in history.tables["events"]:
+            if 0 <= frame - event["frame"] < _EVENT_FRAMES:
+                box = np.array([[(-1, -1), (1, -1), (1, 1), (-1, 1)]]) * reach + (event["x"], event["y"])
+                stroke(box, _INKS["dead" if event["kind"] == "death" else "division"], True, 2)
+        yield np.vstack([image, _caption(history, frame, size[0], font)])
+
+
+def _caption(history: History, frame: int, width: int, font: ImageFont.FreeTypeFont) -> Image:
+    bar, left = Pillow.new("RGB", (width, _BAR_PX)), 6.0
+    pen, (hours, minutes) = ImageDraw.Draw(bar), divmod(round(history.reports[frame].time_s / 60), 60)
+    pen.text((left, 3), f"{hours} h {minutes:02} min   frame {frame}   {printable(history.label)}", _WHITE, font)
+    for word, ink in _INKS.items() if len(history.cells) else ():
+        pen.text((left, 21), word, ink, font)
+        left += font.getlength(word) + 12
+    return np.asarray(bar)

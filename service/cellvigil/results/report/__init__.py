@@ -1,0 +1,1 @@
+"""The report: fields are measured, pooled into wells and conditions, and drawn."""
