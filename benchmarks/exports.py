@@ -22,7 +22,7 @@ import numpy as np
 import psutil
 
 from cellvigil.codec import pack
-from cellvigil.frames import Picture
+from cellvigil.frames import Picture, Stamp
 from cellvigil.messages import STATES, Death, FrameReport, Message, Mitosis, Tracks
 from cellvigil.protocol import RunSummary
 from cellvigil.runtime.daemon import method_of
@@ -40,7 +40,7 @@ def one_field(frames: int, cells: int) -> Iterator[list[Message]]:
     random, issued = np.random.default_rng(0), cells
     tracks, places, states = np.arange(cells) + 1, random.random((cells, 2)) * SIZE, np.zeros(cells, int)
     for frame in range(frames):
-        about = dict(field="FIELD", label="LABEL", frame=frame, time_s=frame * INTERVAL_S, acquired_at=None, index={})
+        about = Stamp("FIELD", "LABEL", frame, frame * INTERVAL_S).header()
         places, events, lost = (places + random.normal(0, 2, places.shape)).clip(0, SIZE - 1), [], []
         spare = [*random.permutation(np.flatnonzero(states == 0)), *np.flatnonzero(states == 2)]
         for row in np.flatnonzero((states == 1) & (random.random(cells) < 0.3)):
@@ -63,7 +63,7 @@ def one_field(frames: int, cells: int) -> Iterator[list[Message]]:
 def make_run(folder: Path, fields: int, frames: int, cells: int) -> None:
     wells, seq = [f"{chr(65 + number // 12 % 16)}{number % 12 + 1}" for number in range(fields)], 0
     noise = np.random.default_rng(0).normal(128, 4, (SIZE[::-1] / ZOOM).astype(int)).astype(np.uint8)
-    jpeg, rays = cv2.imencode(".jpg", noise)[1].tobytes(), np.full((cells, 16), 18, np.uint8)
+    jpeg, rays = cv2.imencode(".jpg", noise)[1].tobytes(), np.full((cells, 32), 18, np.uint8)
     folder.mkdir(exist_ok=True)
     with closing(Journal(folder, create=True)) as journal, closing(Pictures(folder)) as pictures:
         journal.put_record("method", pack(method_of(Settings())))

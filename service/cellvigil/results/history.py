@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cellvigil.arrays import Floats, Ints
-from cellvigil.frames import Picture
+from cellvigil.frames import Picture, Stamp
 from cellvigil.messages import STATES, FrameReport, Message, Tracks
 from cellvigil.results.overlay import outlines_of
 from cellvigil.results.tables import COLUMNS, _write_field
@@ -127,9 +127,7 @@ class History:
         for frame in frames:
             own = self.cells[rows := self.rows_in(frame)]
             columns = {name: own[name].tolist() for name in ("track", "x", "y", "area")}
-            tracks = Tracks(
-                field="", label="", frame=frame, time_s=0, acquired_at=None, index={}, final=True, state=[], **columns
-            )
+            tracks = Tracks(**Stamp(self.field, self.label, frame).header(), final=True, state=[], **columns)
             yield frame, rows, outlines_of(self.camera.picture(frame) or _NO_PICTURE, tracks)
 
     @cached_property

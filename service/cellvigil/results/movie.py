@@ -63,18 +63,16 @@ def _draw(history: History, frames: Sequence[int], limits_px: tuple[int, int]) -
     size = [2 * max(1, round(side * scale / 2)) for side in history.shape[::-1]]  # the codec needs even sides
     zoom, cells = np.divide(size, history.shape[::-1]), history.cells
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 13)
-    places, greys = np.column_stack([cells["x"], cells["y"]]), None
+    places, greys = np.column_stack([cells["x"], cells["y"]]), _greys(history)
 
     def stroke(lines: Floats, colour: tuple[int, ...], is_closed: bool, width: int = 1) -> None:
         points = np.rint(((lines + 0.5) * zoom - 0.5) * 2**_FRACTION_BITS).astype(np.int32)
         cv2.polylines(image, list(points), is_closed, colour, width, cv2.LINE_AA, _FRACTION_BITS)
 
     for frame, rows, outlines in history.outlined(frames):
-        grey = np.full(size[::-1], _GREY, np.uint8)
+        grey: Image = np.full(size[::-1], _GREY, np.uint8)
         if picture := history.camera.picture(frame):
-            pixels: Image = cv2.resize(pixels_of(picture), size, interpolation=cv2.INTER_LINEAR)
-            greys = greys or np.percentile(pixels, (0.05, 99.95)).tolist()  # once, so that nothing flickers
-            grey = np.interp(np.arange(256), greys, (0, 255)).astype(np.uint8)[pixels]
+            grey = cv2.resize(greys[pixels_of(picture)], size, interpolation=cv2.INTER_LINEAR)
         image, trail = cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR), [np.arange(rows.start, rows.stop)]
         for _ in range(_TRAIL_FRAMES):
             trail.append(np.where((before := history.previous[trail[-1]]) < 0, trail[-1], before))
@@ -87,6 +85,14 @@ def _draw(history: History, frames: Sequence[int], limits_px: tuple[int, int]) -
                 box = np.array([[(-1, -1), (1, -1), (1, 1), (-1, 1)]]) * reach + (event["x"], event["y"])
                 stroke(box, _INKS["dead" if event["kind"] == "death" else "division"], True, 2)
         yield np.vstack([image, _caption(history, frame, size[0], font)])
+
+
+def _greys(history: History) -> Image:
+    """One contrast for the whole movie, so that nothing flickers. It stops short of white, for outlines to show."""
+    pictured = history.camera.pictured
+    samples = filter(None, map(history.camera.picture, pictured[:: len(pictured) // 4 + 1]))
+    ranges = [np.percentile(pixels_of(sample), (0.01, 99.99)) for sample in samples] or [np.array([0, 255])]
+    return np.interp(np.arange(256), (np.min(ranges), np.max(ranges)), (0, 205)).astype(np.uint8)
 
 
 def _caption(history: History, frame: int, width: int, font: ImageFont.FreeTypeFont) -> Image:

@@ -1,7 +1,7 @@
 """Puts each field's results together with its pictures and its scale, for the exports and the report."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from functools import partial
 from typing import Any
 
@@ -32,10 +32,13 @@ class _State(Struct):
 def histories(run: Reading, names: Sequence[str] = ()) -> Iterator[History]:
     """Of the fields with these ids or labels, or of all. One at a time, since each may hold a million cells."""
     fields = _named(run, names) if names else run.fields
-    with ExitStack() as files:
-        pictures = files.enter_context(closing(Pictures(run.folder))) if (run.folder / FILE).exists() else None
+    with kept_pictures(run) as pictures:
         for field in fields:
             yield History.of(run.results(field), _camera(run, field, pictures))
+
+
+def kept_pictures(run: Reading) -> AbstractContextManager[Pictures | None]:
+    return closing(Pictures(run.folder)) if (run.folder / FILE).exists() else nullcontext()
 
 
 def saved_settings(run: Reading) -> dict[str, Any]:

@@ -1,22 +1,26 @@
 """Gathers what a run's report shows."""
 
+from collections.abc import Iterator
 from importlib import metadata
+from itertools import islice
 from pathlib import Path
 
+from cellvigil.alerts.watch import RULES, SURGE
 from cellvigil.errors import CellvigilError
-from cellvigil.messages import Alert, Mark, RunStatus, decode
+from cellvigil.messages import Alert, Death, Mark, RunStatus, decode
 from cellvigil.plate import PlateMap
+from cellvigil.results.overlay import ringed_jpeg
 from cellvigil.results.report.measures import measure
 from cellvigil.results.report.page import write_report
 from cellvigil.results.report.study import Study
 from cellvigil.runtime.alerting import PLATE_MAP, saved_watch
-from cellvigil.runtime.histories import histories, saved_settings
+from cellvigil.runtime.histories import histories, kept_pictures, saved_settings
 from cellvigil.runtime.models import given_method, taught
 from cellvigil.runtime.reading import Reading, read_run
 from cellvigil.settings import Duration, option_name
 from cellvigil.sources.platemap import read_plate_map
 
-_OWN_MARKS = ("model ", "continued by")
+_OWN_MARKS, _MOST_PICTURES = ("model ", "continued by"), 24
 
 
 def report(folder: Path, treated_at: str | None = None) -> Path:
@@ -28,10 +32,11 @@ def report(folder: Path, treated_at: str | None = None) -> Path:
         plate = watch.plate if watch else PlateMap()
         plate = read_plate_map(folder / PLATE_MAP) if (folder / PLATE_MAP).exists() else plate
         fields, facts = list(map(measure, histories(run))), _facts(run)
+        alerts = [note for note in notes if isinstance(note, Alert)]
+        jpegs = dict(islice(_illustrate(run, alerts), _MOST_PICTURES))
     if not fields:
         raise CellvigilError(f"The run in {folder} has no frames yet. Try again once some have arrived.")
-    alerts = [note for note in notes if isinstance(note, Alert)]
-    return write_report(folder, Study(fields, plate, treated_s), run.summary, alerts, marks, facts)
+    return write_report(folder, Study(fields, plate, treated_s), run.summary, alerts, jpegs, marks, facts)
 
 
 def _treatment_time(marks: list[Mark], wanted: str | None, end_s: float) -> float | None:
@@ -52,6 +57,22 @@ def _treatment_time(marks: list[Mark], wanted: str | None, end_s: float) -> floa
     return time_s
 
 
+def _illustrate(run: Reading, alerts: list[Alert]) -> Iterator[tuple[Alert, bytes]]:
+    """An alert that a later plate map brought about has no picture of its own, so a field's gets one here."""
+    with kept_pictures(run) as pictures:
+        for alert in alerts:
+            if alert.picture and (run.folder / alert.picture).is_file():
+                yield alert, (run.folder / alert.picture).read_bytes()
+            elif alert.state == "firing" and alert.rule in RULES and pictures:
+                frame = max(pictures.frames(alert.scope, last=alert.frame), default=None)
+                if picture := pictures.get(alert.scope, frame):
+                    deaths = map(
+                        decode, run.journal.bodies(f"event/death/{alert.scope}/") if alert.rule == SURGE else ()
+                    )
+                    shown = (d for d in deaths if isinstance(d, Death) and d.frame <= (frame or 0))
+                    yield alert, ringed_jpeg(picture, [(d.x, d.y) for d in shown if d.time_s >= (alert.since_s or 0)])
+
+
 def _facts(run: Reading) -> dict[str, object]:
     models, watch = taught(run.journal), saved_watch(run.journal)
     statuses = [m for m in map(decode, run.journal.bodies("status/run/")) if isinstance(m, RunStatus)]
@@ -64,5 +85,10 @@ def _facts(run: Reading) -> dict[str, object]:
         "Instrument": ", ".join(dict.fromkeys(status.instrument for status in statuses)),
         "Models": ", then ".join([models.base, *models.ids]),
         "Report written by": f"cellvigil {metadata.version('cellvigil')}",
-        **{option_name(name): f"{v / 60:g}min" if name in times else v for name, v in settings.items() if v},
+        **{option_name(name): _time_text(v) if name in times else v for name, v in settings.items() if v},
     }
+
+
+def _time_text(seconds: float) -> str:
+    unit, size = ("h", 3600) if seconds % 3600 == 0 else ("min", 60) if seconds % 60 == 0 else ("s", 1)
+    return f"{seconds / size:g}{unit}"

@@ -93,9 +93,10 @@ def _lives(history: History, frames: Floats, hours: Floats) -> Floats:
     died = np.array([deaths.get(row["track"], np.nan) for row in tracks])
     fates = np.array([row["fate"] for row in tracks], "S7")
     after = hours[np.searchsorted(frames, history.cells["frame"][order[last]], "right").clip(max=len(hours) - 1)]
-    as_corpse = times[np.minimum(last, first + np.add.reduceat(states != DEAD, first, dtype=int))]
+    unfated = times[np.minimum(last, first + np.add.reduceat(states != DEAD, first, dtype=int))]
     lives["start"], lives["is_daughter"] = times[first], [row["parent"] is not None for row in tracks]
-    lives["end"] = np.select([died == died, np.isin(fates, [b"divided", b"lost"])], [died, after], as_corpse)
+    cases = [states[first] == DEAD, ~np.isnan(died), np.isin(fates, [b"divided", b"lost"])]
+    lives["end"] = np.select(cases, [times[first], died, after], unfated)
     lives["fate"] = np.where((fates == b"dead") & np.isnan(died), b"", fates)
     # Of each track, the last cell that is not rounded; before its first if there is none.
     spread = np.maximum.accumulate(np.where(states != ROUNDED, np.arange(len(states)), -1))[last]

@@ -10,6 +10,7 @@ import jinja2
 import matplotlib.style
 import numpy as np
 
+from cellvigil.arrays import Floats
 from cellvigil.messages import Alert, Mark
 from cellvigil.protocol import RunSummary
 from cellvigil.results.files import replacing
@@ -19,7 +20,7 @@ from cellvigil.results.report.statistics import describe
 from cellvigil.results.report.study import Condition, Study, Well
 from cellvigil.results.report.summary import summarise, write_summary
 
-_MOST_PICTURES, _MOST_ROWS, _MOST_SPANS, _DPI = 24, 500, 12, 200
+_MOST_ROWS, _MOST_SPANS, _DPI = 500, 12, 200
 
 
 def write_report(
@@ -27,11 +28,11 @@ def write_report(
     study: Study,
     run: RunSummary,
     alerts: Sequence[Alert],
+    jpegs: Mapping[Alert, bytes],
     marks: Sequence[Mark],
     facts: Mapping[str, object],
 ) -> Path:
     write_summary(study, folder / "summary.csv")
-    pictured = [alert.picture for alert in alerts if alert.picture and (folder / alert.picture).is_file()]
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, undefined=jinja2.StrictUndefined
     )
@@ -41,7 +42,7 @@ def write_report(
         overview=[(condition, _overview(study, condition)) for condition in study.conditions],
         figures=list(_draw(study, folder / "figures")),
         alerts=alerts,
-        pictures={name: _embedded(folder / name, "jpeg") for name in pictured[:_MOST_PICTURES]},
+        pictures={alert: _embedded(jpeg, "jpeg") for alert, jpeg in jpegs.items()},
         marks=marks,
         unanalysed=[
             (field.label, *cause, len(frames), _spans(frames))
@@ -67,7 +68,7 @@ def _draw(study: Study, folder: Path) -> Iterator[tuple[Topic, str]]:
                 figure.set_layout_engine("none")  # laying it out again would take as long as drawing it
                 figure.savefig(svg, metadata={"Date": None})
         if figure:
-            yield topic, _embedded(svg, "svg+xml")
+            yield topic, _embedded(svg.read_bytes(), "svg+xml")
         else:  # one of an earlier report would mislead
             svg.unlink(missing_ok=True)
             png.unlink(missing_ok=True)
@@ -84,14 +85,14 @@ def _overview(study: Study, condition: Condition) -> dict[str, str]:
         "Viability, % of controls": _mean_text(100 * end["viability"], 100 * end["viability_sd"]),
         "Live cells, fold": _mean_text(end["live_fold"], end["live_fold_sd"]),
         "Died, %": _mean_text(100 * end["dead_fraction"], 100 * end["dead_fraction_sd"]),
-        "Doubling time, h": "no growth" if rate < 1e-6 else _mean_text(24 / rate, np.nan),
+        "Doubling time, h": "no growth" if rate <= 0 else _mean_text(24 / rate, np.nan),
         "Median cycle, h": over_wells(Well.cycle_h),
         "Mitosis, min": over_wells(Well.mitosis_min),
         f"Speed, {'µm' if study.in_um else 'px'}/h": over_wells(lambda well: well.speed(study.in_um)),
     }
 
 
-def _mean_text(mean: np.ndarray | float, deviation: np.ndarray | float) -> str:
+def _mean_text(mean: Floats | float, deviation: Floats | float) -> str:
     digits = 0 if mean >= 100 else 1 if mean >= 3 else 2
     return " ± ".join(f"{value:.{digits}f}" for value in (mean, deviation) if not np.isnan(value))
 
@@ -102,5 +103,5 @@ def _spans(frames: Sequence[int]) -> str:
     return ", ".join(spans[:_MOST_SPANS]) + ", …" * (len(spans) > _MOST_SPANS)
 
 
-def _embedded(path: Path, kind: str) -> str:
-    return f"data:image/{kind};base64,{b64encode(path.read_bytes()).decode()}"
+def _embedded(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{b64encode(content).decode()}"

@@ -13,7 +13,7 @@ from natsort import natsorted
 
 from cellvigil.arrays import Floats
 from cellvigil.results.files import printable
-from cellvigil.results.report.statistics import describe, kaplan_meier, margin
+from cellvigil.results.report.statistics import describe, kaplan_meier
 from cellvigil.results.report.study import Condition, Spells, Study, Well
 
 BLUE, VERMILION, GREY = "#0072B2", "#D55E00", "#777777"
@@ -79,7 +79,7 @@ def survival_curves(study: Study, x_label: str, label: str, of: Callable[[Well],
 
 
 def dots(study: Study, label: str, of: Callable[[Well], float]) -> Figure | None:
-    """A row for each condition: a dot for each well, and their mean with its 95% confidence interval."""
+    """A row for each condition: a dot for each well, and their mean with its standard deviation."""
     values = [np.array([of(well) for well in condition.wells]) for condition in study.conditions]
     if not np.isfinite(np.concatenate(values)).any():
         return None
@@ -87,8 +87,8 @@ def dots(study: Study, label: str, of: Callable[[Well], float]) -> Figure | None
     for row, own in enumerate(values):
         axes.plot(own, row + np.linspace(-0.3, 0.3, len(own) + 2)[1:-1], "o", color=BLUE, markersize=4, alpha=0.7)
         if len(own) > 1 and not np.isinf(own).any():
-            count, mean, deviation = describe(own)
-            axes.errorbar(mean, row, xerr=margin((count, deviation)), fmt="|", color="black", linewidth=1, markersize=9)
+            _, mean, deviation = describe(own)
+            axes.errorbar(mean, row, xerr=deviation, fmt="|", color="black", linewidth=1, markersize=9)
     axes.set_yticks(range(len(values)), [short(condition.name) for condition in study.conditions])
     axes.set(xlabel=label, ylim=(len(values) - 0.5, -0.5))
     axes.axvline(0, color=GREY, linewidth=0.5)
@@ -124,8 +124,8 @@ def plate(study: Study, shown: Mapping[str, str], label: str) -> Figure | None:
 
 
 def _thinned(values: Floats) -> Floats:
-    """Along the last axis, to as many points as a plot can show. The last one stays."""
-    return values[..., :: -math.ceil(values.shape[-1] / _MOST_POINTS)][..., ::-1]
+    """Along the last axis, to as many points as a plot can show."""
+    return values[..., np.unique(np.linspace(0, values.shape[-1] - 1, _MOST_POINTS).round().astype(int))]
 
 
 def legend(owner: Axes | Figure, lines: Sequence[Line2D], names: Sequence[str], **place: Any) -> None:
@@ -152,7 +152,7 @@ def _by_condition(
         for (_, middle, wells), (colour, dashes) in zip(controls + page, pens, strict=False):
             pen: dict[str, Any] = {"color": colour, "drawstyle": steps, "marker": "o" if len(x) == 1 else ""}
             if len(wells) > 1 and (colour != "black" or axes is all_axes[0]):
-                axes.plot(_thinned(x), _thinned(wells).T, linewidth=0.5, alpha=0.4, **pen)
+                axes.plot(_thinned(x), _thinned(wells).T, linewidth=0.6, alpha=0.55, **pen)
             thick += axes.plot(_thinned(x), _thinned(middle), linewidth=1.6, linestyle=dashes, zorder=3, **pen)
         names = [condition.name for condition, *_ in controls + page]
         legend(axes, thick, names, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8, handlelength=1.5)

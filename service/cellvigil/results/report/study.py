@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 from natsort import natsort_key, natsorted
 
-from cellvigil.arrays import Bools, Floats
+from cellvigil.arrays import Bools, Floats, Ints
 from cellvigil.plate import Place, PlateMap
 from cellvigil.results.report.measures import Measures
 from cellvigil.results.report.statistics import divide, median_time
 
 Spells = tuple[Floats, Floats, Bools]  # of each cell: when it came under observation, when it left, and if by an event
-_HELD_INTERVALS = 2.5  # for which a frame stands in for those that are missing after it
+_HELD_INTERVALS = 2.5  # for which a frame stands in for those that are missing
 _CONFLUENT = 0.8
 _TOLERANCE_H = 1e-6
 
@@ -27,16 +27,11 @@ class Well:
 
     def each(self, curve: str) -> Floats:
         """(fields, times) of one of the fields' `curves`, as last seen at each time. NaN where it was not."""
-        return np.array(
-            [
-                np.append(field.curves[curve], np.nan)[rows] if curve in field.curves else self.times * np.nan
-                for field, rows in zip(self.fields, self._rows, strict=True)
-            ]
-        )
+        return self._read(curve, self._rows)
 
     def at_treatment(self, curve: str) -> Floats:
         """(fields, 1)"""
-        return self.each(curve)[:, [np.abs(self.times - self.treated).argmin()]]
+        return self._read(curve, self._baseline)
 
     def since_treatment(self, curve: str) -> Floats:
         change: Floats = self.each(curve) - self.at_treatment(curve)
@@ -58,7 +53,9 @@ class Well:
         """The slope of log₂ of the live cells, from the treatment until they are first confluent."""
         fold, is_full = self.live_fold(), np.logical_or.accumulate(self.mean("confluence") >= _CONFLUENT)
         fits = (self.times >= self.treated) & (fold > 0) & ~is_full
-        return 24 * float(np.polyfit(self.times[fits], np.log2(fold[fits]), 1)[0]) if fits.sum() > 2 else np.nan
+        return (
+            24 * float(np.polyfit(self.times[fits], np.log2(fold[fits]), 1)[0].round(9)) if fits.sum() > 2 else np.nan
+        )
 
     def survival(self, *fates: bytes) -> Spells:
         """In hours since the treatment. Daughters enter at birth, and their mother leaves unharmed."""
@@ -90,17 +87,22 @@ class Well:
     def _lives(self) -> Floats:
         return np.concatenate([field.lives for field in self.fields])
 
+    def _read(self, curve: str, rows: list[Ints]) -> Floats:
+        return np.array(
+            [
+                np.append(field.curves[curve], np.nan)[own] if curve in field.curves else own * np.nan
+                for field, own in zip(self.fields, rows, strict=True)
+            ]
+        )
+
     @cached_property
-    def _rows(self) -> list[Floats]:
-        """Of each field, at each time: its latest analysed frame, or -1. A later one might show the treatment."""
-        rows = []
-        for field in self.fields:
-            interval = _interval_h([field])
-            latest = np.searchsorted(field.hours, self.times + _TOLERANCE_H, "right") - 1
-            latest = latest.clip(0)  # the first round of a plate takes time
-            age = self.times - np.append(field.hours, np.nan)[latest]
-            rows.append(np.where((age > -interval + _TOLERANCE_H) & (age < _HELD_INTERVALS * interval), latest, -1))
-        return rows
+    def _rows(self) -> list[Ints]:
+        return [_latest(field, self.times, _HELD_INTERVALS) for field in self.fields]
+
+    @cached_property
+    def _baseline(self) -> list[Ints]:
+        """However old it is, since plates are taken off the stage to be treated."""
+        return [_latest(field, np.array([self.treated]), np.inf) for field in self.fields]
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,14 @@ def pooled(above: Floats, below: Floats) -> Floats:
     """Σ above / Σ below at each time, over the fields that have both. So a field that drops out is no loss of cells."""
     both = ~np.isnan(above + below)
     return divide(np.where(both, above, 0).sum(axis=0), np.where(both, below, 0).sum(axis=0))
+
+
+def _latest(field: Measures, times: Floats, most_intervals: float) -> Ints:
+    """At each time: the row of the field's latest analysed frame, or -1. A later one might show the treatment."""
+    interval = _interval_h([field])
+    rows = (np.searchsorted(field.hours, times + _TOLERANCE_H, "right") - 1).clip(0)  # a plate's first round takes time
+    age = (times - np.append(field.hours, np.nan)[rows]) / interval
+    return np.where((age > -_HELD_INTERVALS) & (age < most_intervals), rows, -1)
 
 
 def _interval_h(fields: Sequence[Measures]) -> float:

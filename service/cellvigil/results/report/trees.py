@@ -26,7 +26,8 @@ def trees(study: Study) -> Figure | None:
     chosen = [each for each in chain(*zip_longest(*ranked)) if each][:_MOST_TREES]
     if not chosen:
         return None
-    figure, all_axes = panels(len(chosen), 4, 1.3 if len(chosen[0][2]) < 30 else 2.4, sharex=True)
+    tracks = max(len(family) for *_, family in chosen)
+    figure, all_axes = panels(len(chosen), 4 if tracks < 64 else 3, min(4, 1.2 + tracks / 40), sharex=True)
     for axes, (condition, field, family) in zip(all_axes, chosen, strict=True):
         founder = _draw(axes, family, study.treated)
         names = dict.fromkeys([short(condition.name, 24), short(field.label, 16)])
@@ -48,7 +49,7 @@ def _draw(axes: Axes, family: list[Branch], origin_h: float) -> int:
         y, start, end = sum(below) / len(below) if below else next(leaves), branch.start, branch.end
         strokes.append([(start - origin_h, y), *((end - origin_h, at) for at in [y, *below])])
         if branch.fate in _ENDS:
-            axes.plot(end - origin_h, y, marker=_ENDS[branch.fate][0], color=_ENDS[branch.fate][1], markersize=4)
+            axes.plot(end - origin_h, y, marker=_ENDS[branch.fate][0], color=_ENDS[branch.fate][1], markersize=3)
         return y
 
     height(founder := min(family, key=lambda branch: branch.start))
