@@ -40,8 +40,8 @@ class _Table:
         self.writerows([row])
 
     def writerows(self, rows: Iterable[Iterable[object]]) -> None:
-        if self.name != "cells":
-            columns = COLUMNS[self.name].split()
+        columns = COLUMNS[self.name].split()
+        if self.name == "events" or not {"frame", "track"} <= set(columns):  # a row per cell and frame is too many
             self.rows += [dict(zip(columns, row, strict=True)) for row in rows]
 
 
@@ -51,7 +51,7 @@ class History:
     label: str
     reports: dict[int, FrameReport]  # by frame
     cells: Floats  # of CELL, by frame
-    tables: dict[str, list[dict[str, Any]]]  # its rows in the other tables
+    tables: dict[str, list[dict[str, Any]]]  # its rows in the tables, except those with one per cell and frame
     camera: Camera
 
     @classmethod
