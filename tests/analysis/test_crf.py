@@ -81,7 +81,7 @@ def test_state_crf_matches_enumeration_of_the_paths_without_resurrection(seed, b
 
 
 def assert_gradient(objective, crf):
-    for array, slope in zip(structs.astuple(crf), structs.astuple(objective(crf)[1]), strict=True):
+    for array, slope in zip(structs.astuple(crf)[:3], structs.astuple(objective(crf)[1])[:3], strict=True):
         for index in np.ndindex(array.shape):
             array[index] += 1e-5
             above = objective(crf)[0]
@@ -91,10 +91,12 @@ def assert_gradient(objective, crf):
             assert slope[index] == pytest.approx((above - below) / 2e-5, abs=1e-5)
 
 
-def test_hidden_gradient():
+@pytest.mark.parametrize("kind", hidden.HIDDEN_STATES)
+def test_hidden_gradient(kind):
     rng = np.random.default_rng(0)
-    windows, births = rng.normal(size=(6, 5, 3)), np.arange(6) % 2 == 0
-    assert_gradient(lambda crf: hidden.loss_and_gradient(crf, windows, 2, births), random_birth_crf(rng))
+    windows, births = rng.normal(size=(6, 6, 3)), np.arange(6) % 2 == 0
+    crf = BirthCrf(*(rng.normal(size=shape) for shape in ((4, 3), (4, 4, 4), (3, 4))), kind)
+    assert_gradient(lambda crf: hidden.loss_and_gradient(crf, windows, 2, births), crf)
 
 
 @pytest.mark.parametrize("interval_s", [120, 3600])

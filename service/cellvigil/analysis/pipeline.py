@@ -322,7 +322,7 @@ class Pipeline:
         undecided = [frame.rows for frame in settled] + state.fates.pending
         for at, frame in enumerate(settled):
             rows, order = frame.rows, np.argsort(frame.rows.tracks)
-            columns = (column[order] for column in (rows.tracks, rows.centres, rows.areas, frame.states))
+            columns = rows.tracks[order], rows.centres[order], rows.areas[order], frame.states[order]
             messages += _judge_roundings(state, frame, undecided[at : at + state.timing.death_lag + 1])
             messages.append(
                 reports.tracks(rows.view, *columns, self._compensates, final=True, left=rows.left, lost=rows.lost)

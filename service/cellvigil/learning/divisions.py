@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from msgspec import structs
@@ -49,7 +50,7 @@ class _Divisions:
         seen = survey(finder, clip.footage, clip.interval_s, weights)
         divisions, frames = cls(seen, clip, set()), np.array([observation.frame for observation in seen.observations])
         for event in clip.events[clip.answers]:
-            rivals = [
+            rivals: list[tuple[Any, ...]] = [
                 (merit, at, *family)
                 for at in np.flatnonzero(np.abs(frames - event[0]) <= clip.tolerance).tolist()
                 for merit, family in divisions._merits(weights, at, event)

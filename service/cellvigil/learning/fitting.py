@@ -101,7 +101,8 @@ def _fit_crf(
     count = hidden.HIDDEN_STATES[kind]
     shapes = (count, windows.shape[2]), (4, count, count), (3, count)
     rng = np.random.default_rng(seed)
-    start = known or BirthCrf(*(rng.normal(0, 0.3, shape) for shape in shapes), kind=kind)  # type: ignore[misc]
+    state, transition, sublabel = (rng.normal(0, 0.3, shape) for shape in shapes)
+    start = known or BirthCrf(state, transition, sublabel, kind)
     return _minimise(
         lambda crf: hidden.loss_and_gradient(crf, windows, STEPS_BEFORE, is_birth),
         start,
@@ -142,6 +143,6 @@ def _ravel(crf: Crf) -> Floats:
 
 
 def _unravel(theta: Floats, like: Crf) -> Crf:
-    arrays, rest = structs.astuple(like)[:3], structs.astuple(like)[3:]
+    arrays, names = structs.astuple(like)[:3], like.__struct_fields__[:3]
     parts = np.split(theta, np.cumsum([array.size for array in arrays])[:-1])
-    return type(like)(*(part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)), *rest)
+    return structs.replace(like, **{n: part.reshape(a.shape) for n, part, a in zip(names, parts, arrays, strict=True)})

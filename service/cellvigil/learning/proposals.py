@@ -1,6 +1,5 @@
 """Teaches which proposals are cells, for the profiles without a network."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +13,6 @@ from cellvigil.learning.perceptrons import fit_perceptron
 from cellvigil.learning.stills import Still, fold_of, match_radius
 from cellvigil.model import Model, Perceptron
 
-G = lambda k, d: eval(os.environ.get(k, repr(d)))
 _HIDDEN, _MOST_FOR_A_DOT = (32,), 3
 _EDGE_PX = 4
 
@@ -29,7 +27,7 @@ class ProposalLearner:
         self._features, self._targets, self._weights, self._folds = map(np.concatenate, zip(*parts, strict=True))
 
     def fit(self, model: Model, kept_back: int | None) -> Model:
-        weights, variance = self._weights * (self._folds != kept_back), G("VP", 0.01) if self._known else 0.05
+        weights, variance = self._weights * (self._folds != kept_back), 0.2 if self._known else 0.05
         scorer = fit_perceptron(self._features, self._targets[:, None], self._known, _HIDDEN, variance, weights)
         return model.with_learned("cells", scorer)
 

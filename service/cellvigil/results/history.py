@@ -11,7 +11,7 @@ from cellvigil.arrays import Floats, Ints
 from cellvigil.frames import Picture, Stamp
 from cellvigil.messages import STATES, FrameReport, Message, Tracks
 from cellvigil.results.overlay import outlines_of
-from cellvigil.results.tables import COLUMNS, _write_field
+from cellvigil.results.tables import COLUMNS, write_field
 
 CELL = np.dtype([("frame", "i4"), ("track", "i8"), ("x", "f8"), ("y", "f8"), ("area", "f8"), ("state", "i1")])
 SPREAD, ROUNDED, DEAD = range(len(STATES))
@@ -35,13 +35,16 @@ class _Table:
 
     name: str
     rows: list[dict[str, Any]] = field(default_factory=list)
+    numbers: list[Floats] = field(default_factory=list)  # the rows of `migration`, from `time_s` on
 
     def writerow(self, row: Iterable[object]) -> None:
         self.writerows([row])
 
     def writerows(self, rows: Iterable[Iterable[object]]) -> None:
         columns = COLUMNS[self.name].split()
-        if self.name == "events" or not {"frame", "track"} <= set(columns):  # a row per cell and frame is too many
+        if self.name == "migration":
+            self.numbers.append(np.array([[*row][2:] for row in rows], float).reshape(-1, len(columns) - 2))
+        elif self.name == "events" or not {"frame", "track"} <= set(columns):  # a row per cell and frame is too many
             self.rows += [dict(zip(columns, row, strict=True)) for row in rows]
 
 
@@ -53,6 +56,7 @@ class History:
     cells: Floats  # of CELL, by frame
     tables: dict[str, list[dict[str, Any]]]  # its rows in the tables, except those with one per cell and frame
     camera: Camera
+    migration: list[Floats]  # of a wound, for each frame
 
     @classmethod
     def of(cls, messages: Iterable[tuple[Message, bool]], camera: Camera) -> "History":
@@ -71,9 +75,9 @@ class History:
             return pair
 
         tables = {name: _Table(name) for name in COLUMNS}
-        _write_field(tables, map(keep, messages))
+        write_field(tables, map(keep, messages))
         last, rows = reports[max(reports)], {name: table.rows for name, table in tables.items()}
-        return cls(last.field, last.label, reports, np.concatenate(cells), rows, camera)
+        return cls(last.field, last.label, reports, np.concatenate(cells), rows, camera, tables["migration"].numbers)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:

@@ -15,13 +15,13 @@ from cellvigil.errors import CellvigilError
 from cellvigil.messages import STATES
 from cellvigil.results.files import printable
 from cellvigil.results.history import History
-from cellvigil.results.overlay import _COLOURS, pixels_of
+from cellvigil.results.overlay import COLOURS, pixels_of
 
 _FRAMES_PER_S, _TRAIL_FRAMES, _EVENT_FRAMES = 10, 8, 3
 _MP4_PX, _GIF_PX, _MOST_GIF_FRAMES = (720, 1600), (480, 640), 200  # the longer side: at least, at most
 _BAR_PX, _FRACTION_BITS = 40, 4
 _WHITE, _TRAIL, _GREY = (255, 255, 255), (115, 158, 0), 70
-_INKS = {**_COLOURS, "division": (167, 121, 204)}  # blue, green, red
+_INKS = {**COLOURS, "division": (167, 121, 204)}  # blue, green, red
 
 
 def write_mp4(history: History, path: Path) -> None:

@@ -11,7 +11,7 @@ from cellvigil.frames import Picture
 from cellvigil.messages import Area, Message, Tracks
 
 # Blue, green, red. Sky blue, yellow and vermilion stay apart for colour-blind readers.
-_COLOURS = {"spread": (233, 180, 86), "rounded": (66, 228, 240), "dead": (0, 94, 213)}
+COLOURS = {"spread": (233, 180, 86), "rounded": (66, 228, 240), "dead": (0, 94, 213)}
 _AREA_COLOUR = (167, 121, 204)
 _PICTURE_PX, _THUMBNAIL_PX, _TILE_PX = 1200, 240, 56
 
@@ -20,8 +20,8 @@ def overlay_png(image: Image, found: Sequence[Message]) -> bytes:
     picture = _stretch(image)
     for cells in (message for message in found if isinstance(message, Tracks)):
         for x, y, state, outline in zip(cells.x, cells.y, cells.state, cells.outlines or [], strict=True):
-            cv2.polylines(picture, [np.rint(outline).astype(np.int32)], True, _COLOURS[state], 1, cv2.LINE_AA)
-            cv2.circle(picture, (round(x), round(y)), 1, _COLOURS[state], -1)
+            cv2.polylines(picture, [np.rint(outline).astype(np.int32)], True, COLOURS[state], 1, cv2.LINE_AA)
+            cv2.circle(picture, (round(x), round(y)), 1, COLOURS[state], -1)
     for area in (message for message in found if isinstance(message, Area)):
         cv2.polylines(picture, _corners(area), True, _AREA_COLOUR, 2, cv2.LINE_AA)
     return cv2.imencode(".png", picture)[1].tobytes()
@@ -44,7 +44,7 @@ def ringed_jpeg(picture: Picture, points: list[tuple[float, float]]) -> bytes:
     shown = _resized(_stretch(image), scale)
     for x, y in points:
         centre = round(x / picture.zoom[0] * scale), round(y / picture.zoom[1] * scale)
-        cv2.circle(shown, centre, max(6, round(11 * scale)), _COLOURS["dead"], 2, cv2.LINE_AA)
+        cv2.circle(shown, centre, max(6, round(11 * scale)), COLOURS["dead"], 2, cv2.LINE_AA)
     return _jpeg(shown)
 
 

@@ -7,7 +7,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
+
+import msgspec
 
 from cellvigil.errors import CellvigilError
 from cellvigil.messages import Alert, Area, Death, FrameReport, Mark, Message, Mitosis, Tracks
@@ -34,6 +36,17 @@ class _Track:
     ends_dead: bool = False
 
 
+@dataclass
+class _PlainWriter:
+    """For rows of numbers and safe words. It is four times as fast as `csv.writer`, which is slow with floats."""
+
+    file: TextIO
+
+    def writerows(self, rows: Iterable[Iterable[object]]) -> None:
+        if text := msgspec.json.encode(list(rows))[2:-2]:
+            self.file.write(text.replace(b"],[", b"\r\n").replace(b",null", b",").replace(b'"', b"").decode() + "\r\n")
+
+
 def write_tables(
     folder: Path, fields: Iterable[Iterable[tuple[Message, bool]]], notes: Iterable[Message] = (), profile: str = ""
 ) -> None:
@@ -44,7 +57,7 @@ def write_tables(
     common = [name for name in COLUMNS if not any(name in names for names in ASSAY_TABLES.values())]
     with open_tables(folder, *common, *ASSAY_TABLES.get(profile, ())) as tables:
         for messages in fields:
-            _write_field(tables, messages)
+            write_field(tables, messages)
         for n in notes:
             if isinstance(n, Alert):
                 row = n.rule, n.scope, n.state, n.frame, n.time_s, as_text(n.message)
@@ -59,11 +72,12 @@ def open_tables(folder: Path, *names: str) -> Iterator[dict[str, Any]]:
     paths = {name: folder / f".{name}-{secrets.token_hex(4)}.tmp" for name in names}
     with ExitStack() as scratch:
         with ExitStack() as files:
-            tables = {}
+            tables: dict[str, Any] = {}
             for name, path in paths.items():
                 scratch.callback(path.unlink, missing_ok=True)
-                tables[name] = csv.writer(files.enter_context(path.open("w", newline="", encoding="utf-8")))
-                tables[name].writerow(COLUMNS[name].split())
+                file = files.enter_context(path.open("w", newline="", encoding="utf-8"))
+                csv.writer(file).writerow(COLUMNS[name].split())
+                tables[name] = _PlainWriter(file) if name in ("cells", "migration") else csv.writer(file)
             yield tables
         for name, path in paths.items():
             try:
@@ -93,7 +107,7 @@ def as_text(text: str) -> str:
     return f"'{text}" if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
 
 
-def _write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]]) -> None:
+def write_field(tables: dict[str, Any], messages: Iterable[tuple[Message, bool]]) -> None:
     field, is_closed = "", True
     reports: list[FrameReport] = []
     counts: dict[int, tuple[int, int, int, bool]] = {}  # frame -> live, dead, rounded, final

@@ -13,7 +13,7 @@ _BAND_UM, _SMOOTHING_UM = 10.0, 35.0
 
 
 def migration_rows(before: Tracks, now: Tracks, wound: Area) -> Iterator[tuple[float | None, ...]]:
-    """For each living cell of both frames: track, across_um, front_um, speed_um_per_h, direction_deg, density, slope."""
+    """For each living cell of both frames: its row of `migration.csv`, from `track` on."""
     is_alive = np.array(now.state) != "dead"
     _, old, new = np.intersect1d(before.track, np.where(is_alive, now.track, -1), return_indices=True)
     if (

@@ -30,7 +30,11 @@ class Alerting:
     def __init__(self, folder: Path, journal: Journal, pictures: Pictures, settings: Settings) -> None:
         self._folder, self._journal, self._pictures = folder, journal, pictures
         self._policy = Policy(
-            settings.false_alarms, float(settings.duration), settings.planned_fields, settings.confluence, settings.differentiated
+            settings.false_alarms,
+            float(settings.duration),
+            settings.planned_fields,
+            settings.confluence,
+            settings.differentiated,
         )
         self._given_map, self._map_version, self._has_checked_map = settings.plate_map, (0, 0), False
         self._watch = saved_watch(journal) or Watch(self._policy)

@@ -59,7 +59,9 @@ def _background(names: tuple[str, ...], settings: Settings) -> str | None:
     if settings.background_channel is None:
         return None
     if len(names) < 2:
-        raise CellvigilError("The images have one channel, so none can be the background. Leave out --background-channel.")
+        raise CellvigilError(
+            "The images have one channel, so none can be the background. Leave out --background-channel."
+        )
     return choose_channel(names, settings.background_channel, "--background-channel")
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from cellvigil.analysis.pipeline import Pipeline
 
 log = logging.getLogger(__name__)
-_TOPICS = ("event/mitosis", "event/death", "tracks", "frame")
+_TOPICS = ("event/mitosis", "event/death", "area", "tracks", "frame")
 
 
 class Reading:

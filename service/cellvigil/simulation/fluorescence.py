@@ -117,4 +117,4 @@ def breathing(shape: tuple[int, ...], most_px: float, rng: np.random.Generator) 
     lines = np.arange(shape[0])[:, None, None]
     jerks = sum(rng.normal(0, 0.5, 2) * np.exp(-(((lines - rng.uniform(0, shape[0])) / 14) ** 2)) for _ in range(3))
     flow: Floats = heave + jerks
-    return (flow * most_px / np.linalg.norm(flow, axis=2).max()).astype(np.float32)
+    return np.asarray(flow * most_px / np.linalg.norm(flow, axis=2).max(), np.float32)

@@ -61,7 +61,7 @@ class WoundScene(_Monolayer):
         # The wound is the one large gap. Chinks between cells are not part of it.
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (int(20 / self.optics.pixel_size_um) | 1,) * 2)
         _, gaps, about, _ = cv2.connectedComponentsWithStats(1 - cv2.morphologyEx(covered, cv2.MORPH_CLOSE, disc))
-        self.area = (gaps > 0) & (about[gaps, cv2.CC_STAT_AREA] > covered.size / 50)
+        self.area = (gaps > 0) & (about[gaps.astype(int), cv2.CC_STAT_AREA] > covered.size / 50)
         places = self._debris * self.culture.size
         balls = [
             replace(cell, position=place, roundness=1.0, decay=0.7)

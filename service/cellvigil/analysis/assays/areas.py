@@ -43,5 +43,5 @@ def figures_of(mask: Bools, view: View, pixel_um: float) -> dict[str, Any]:
 
 def without_specks(mask: Bools, least_px: float) -> Bools:
     _, parts, about, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)
-    kept: Bools = mask & (about[:, cv2.CC_STAT_AREA] >= least_px)[parts]
+    kept: Bools = mask & (about[:, cv2.CC_STAT_AREA] >= least_px).take(parts.astype(np.intp))
     return kept

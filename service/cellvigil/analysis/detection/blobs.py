@@ -54,7 +54,7 @@ class Blobs(Proposals):
 
     def looks(self, rows: Ints, regions: Ints) -> Floats:
         x, y = np.rint(self.centres[rows]).astype(int).T
-        near = [self._now, *((m > 2 * _PRESENT).astype(np.float32) for m in (self._bright, self._dark))]
+        near: list[Floats] = [self._now, *((m > 2 * _PRESENT).astype(np.float32) for m in (self._bright, self._dark))]
         brightness, *areas = (
             cv2.blur(m, (side, side))[y, x] for m, side in zip(near, (5, *[_NEIGHBOURHOOD_PX] * 2), strict=True)
         )

@@ -84,7 +84,7 @@ def _grow_tree(levels: Image, order: Ints, grey: Floats, flux: Floats, slope: Fl
     Returns each noted region's sums and level; the next one around it, or −1; and each pixel's smallest one, or −1.
     """
     height, width = levels.shape
-    place = np.full((height, width), -1, np.int32)
+    place = np.full((height, width), -1)
     root, sums = np.arange(len(order)), np.zeros((len(order), _SUMS))
     # What a region has taken in since it was last noted is a linked list of pixels and of noted regions.
     first, last, following = np.arange(len(order)), np.arange(len(order)), np.full(2 * len(order), -1)
@@ -97,7 +97,7 @@ def _grow_tree(levels: Image, order: Ints, grey: Floats, flux: Floats, slope: Fl
         sums[at] = 1.0, u, v, u * u, v * v, u * v, light, light**2, np.float64(flux[y, x]), np.float64(slope[y, x]), 4.0
         for i, j in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
             if 0 <= i < height and 0 <= j < width and place[i, j] >= 0:
-                other = _root_of(root, np.int64(place[i, j]))
+                other = _root_of(root, place[i, j])
                 sums[own, _PERIMETER] -= 2
                 if other != own:
                     own, other = (own, other) if sums[own, _AREA] >= sums[other, _AREA] else (other, own)

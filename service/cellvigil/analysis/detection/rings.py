@@ -68,7 +68,7 @@ class Rings(Proposals):
         return np.pi * self.radii[rows] ** 2, np.ones(len(rows))
 
     def looks(self, rows: Ints, regions: Ints) -> Floats:
-        """Radius, roundness, motion and contact (4.2.2), and then texture. All count against the frame's other cells."""
+        """Radius, roundness, motion and contact (4.2.2), and then texture. Most count against the frame's others."""
         count, rims, profiles = len(rows), self._rims[rows], self._profiles[rows]
         change, rough = np.abs(self._now - self._before), np.abs(cv2.Laplacian(self._now, cv2.CV_32F))
         motion, texture = (np.log(region_means(values, regions, count) + 0.01) for values in (change, rough))

@@ -18,7 +18,7 @@ def levelled(image: Floats) -> Image:
     height, width = image.shape
     blocks = cv2.resize(image, (-(-width // _BLOCK), -(-height // _BLOCK)), interpolation=cv2.INTER_AREA)
     floor = cv2.morphologyEx(blocks, cv2.MORPH_OPEN, np.ones((_WIDEST_BLOCKS, _WIDEST_BLOCKS), np.uint8))
-    light = image - cv2.resize(cv2.GaussianBlur(floor, (0, 0), 3), (width, height))
+    light: Floats = image - cv2.resize(cv2.GaussianBlur(floor, (0, 0), 3), (width, height))
     smooth = cv2.GaussianBlur(light, (0, 0), 2)[::2, ::2]
     is_dark = smooth <= np.quantile(smooth, 0.4)
     light -= np.float32(np.quantile(smooth, 0.25))

@@ -42,7 +42,7 @@ class Tissue(Struct):
 
 def warp(image: Image, flow: Floats) -> Image:
     """`flow` (height, width, 2) leads from each pixel of the result to its place in the image."""
-    return cv2.remap(image, flow, None, cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload,no-any-return]
+    return cv2.remap(image, flow, None, cv2.INTER_LINEAR | cv2.WARP_RELATIVE_MAP, borderMode=cv2.BORDER_REPLICATE)
 
 
 def _normalised(image: Floats) -> Image:

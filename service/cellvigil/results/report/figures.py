@@ -11,6 +11,7 @@ from cellvigil.results.report.statistics import divide
 from cellvigil.results.report.study import Study, Well, pooled
 from cellvigil.results.report.summary import control_growth
 from cellvigil.results.report.trees import trees
+from cellvigil.results.report.wounds import migration_panels
 
 Draw = Callable[[Study], Figure | None]  # None leaves the figure out
 
@@ -32,6 +33,26 @@ def shows(title: str) -> Callable[[Draw], Draw]:
         return draw
 
     return enter
+
+
+@shows("Wound closure")
+def wound(study: Study) -> Figure | None:
+    """The share of the image that is open."""
+    return curves(study, "% open", lambda well: 100 * well.mean("open_fraction"))
+
+
+@shows("Migration into the wound")
+def migration(study: Study) -> Figure | None:
+    """The density of each condition's first field; then, for all its fields, speed by distance from the front, the
+    directions of the steps, and their direction against the slope of the density (cells per mm² per 100 µm). Where the
+    last falls to the right, cells move from crowded places to empty ones."""
+    return migration_panels(study)
+
+
+@shows("Differentiation")
+def differentiation(study: Study) -> Figure | None:
+    """The share of the image that myotubes cover."""
+    return curves(study, "% myotubes", lambda well: 100 * well.mean("differentiated_fraction"))
 
 
 @shows("Viability")

@@ -8,6 +8,7 @@ import numpy as np
 
 from cellvigil.arrays import Floats
 from cellvigil.results.history import DEAD, ROUNDED, SPREAD, History
+from cellvigil.results.report.migration import Migration
 
 LIFE = np.dtype(
     [
@@ -40,6 +41,7 @@ class Measures:
     families: list[list[Branch]]  # the largest, largest first
     unanalysed: dict[tuple[str, str], list[int]]  # frames, by status and kind of reason
     pixel_um: float | None
+    migration: Migration | None = None
 
 
 def measure(history: History) -> Measures:
@@ -55,7 +57,8 @@ def measure(history: History) -> Measures:
         curves |= _columns(history.tables[name], analysed)
     lives = _lives(history, frames, hours)
     families = _families(history, lives)
-    return Measures(history.field, history.label, hours, curves, lives, families, unanalysed, history.camera.pixel_um)
+    more = history.camera.pixel_um, Migration.of(history.migration)
+    return Measures(history.field, history.label, hours, curves, lives, families, unanalysed, *more)
 
 
 def _columns(rows: list[dict[str, Any]], frames: list[int]) -> dict[str, Floats]:
