@@ -19,6 +19,7 @@ class ReplayRequest(Struct, frozen=True, forbid_unknown_fields=True):
     wait_s: Annotated[float, Meta(ge=0, le=LONGEST_WAIT_S)] = 1.0  # for a first message, if there is none yet
     summary: bool = False  # ask for a `Summary` instead
     mark: Annotated[str, Meta(min_length=1, max_length=LONGEST_MARK)] | None = None  # journal this instead
+    resume: bool = False  # end the pause of `acquire` instead
 
 
 class ReplayReply(Struct, frozen=True):

@@ -22,6 +22,7 @@ PORTS = {
     "http": "127.0.0.1:8750",
 }
 FINEST_PIXEL_UM, COARSEST_PIXEL_UM = 0.05, 7.0
+LARGEST_RUN_FILE = 2**14  # bytes, of the settings file of one run
 _UNITS = {"s|secs?|seconds?": 1, "m|mins?|minutes?": 60, "h|hrs?|hours?": 3600, "d|days?": 86400}
 
 
@@ -97,6 +98,13 @@ class Settings(Struct, frozen=True, kw_only=True):
     notify: Annotated[
         list[str], _about("URL", "an Apprise address to send alerts to; may be repeated (default: $CELLVIGIL_NOTIFY)")
     ] = []
+    contacts: Annotated[
+        Path | None, _about("FILE", "lines of name = 'Apprise address', for a run's own settings file to choose from")
+    ] = None
+    models: Annotated[Path | None, _about("DIR", "a folder of models, likewise")] = None
+    closed_loop: Annotated[
+        Path | None, _about("FILE", "what results make the microscope do: take extra images, or pause")
+    ] = None
     heartbeat: Annotated[
         Annotated[str, Meta(pattern=r"\Ahttps?://\S+\Z")] | None,
         _about("URL", "fetched every minute while all is well (default: $CELLVIGIL_HEARTBEAT)"),
@@ -111,6 +119,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     workers: Annotated[
         Annotated[int, Meta(ge=1, le=60)] | None,
         _about("N", "processes that analyse fields side by side (default: half of the cores, 4 at most)"),
+    ] = None
+    cluster: Annotated[
+        Annotated[str, Meta(pattern=r"\A(tcp|tls)://([\w.-]+|\[[0-9a-fA-F:]+\]):\d{1,5}\Z")] | None,
+        _about("ADDRESS", "a Dask scheduler whose workers analyse, as tls://HOST:8786 or tcp://127.0.0.1:8786"),
     ] = None
     max_latency: Annotated[
         Duration | None,
@@ -134,7 +146,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         return self.notify or os.environ.get("CELLVIGIL_NOTIFY", "").split()
 
     def heartbeat_url(self) -> str | None:
-        url: str | None = self.heartbeat or _convert("heartbeat", os.environ.get("CELLVIGIL_HEARTBEAT") or None, "")
+        url: str | None = self.heartbeat or convert_setting(
+            "heartbeat", os.environ.get("CELLVIGIL_HEARTBEAT") or None, ""
+        )
         return url
 
     def folder(self) -> Path:
@@ -153,7 +167,7 @@ def option_name(setting: str) -> str:
 def make_settings(given: Mapping[str, object], config: Path | None = None) -> Settings:
     """Values that are `given`, and not None, overrule those of the TOML file."""
     values = _read_config(config) if config else {}
-    chosen = {name: _convert(name, value, "") for name, value in given.items() if value is not None}
+    chosen = {name: convert_setting(name, value, "") for name, value in given.items() if value is not None}
     if chosen.keys() & (scales := {"pixel_size", "cell_diameter"}):
         values = {name: value for name, value in values.items() if name not in scales}
     settings = Settings(**values | chosen)
@@ -162,25 +176,29 @@ def make_settings(given: Mapping[str, object], config: Path | None = None) -> Se
     return settings
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, option: str) -> dict[str, Any]:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise CellvigilError(f"Cannot read {path} ({error.strerror}). Check the path after --config.") from error
-    except ValueError as error:
+        remedy = f"Check the path after {option}." if option else "Check its permissions."
+        raise CellvigilError(f"Cannot read {path} ({error.strerror}). {remedy}") from error
+    except (ValueError, RecursionError) as error:
         remedy = "Save it as UTF-8, with lines such as interval = '10min', and text and paths in single quotes."
         raise CellvigilError(f"{path} is not valid TOML ({error}). {remedy}") from error
+
+
+def _read_config(path: Path) -> dict[str, Any]:
     values = {}
-    for key, written in table.items():
+    for key, written in read_toml(path, "--config").items():
         name = key.lower().replace("-", "_")
         if name in values:
             raise CellvigilError(f"{path} sets {key} twice. Remove one of the lines.")
-        value = _convert(name, written, f" in {path}")
+        value = convert_setting(name, written, f" in {path}")
         values[name] = path.parent / value if isinstance(value, Path) else value
     return values
 
 
-def _convert(name: str, value: object, where: str) -> Any:
+def convert_setting(name: str, value: object, where: str) -> Any:
     if name not in SETTING_TYPES:
         similar = difflib.get_close_matches(name, SETTING_TYPES, n=1)
         remedy = f"Did you mean {similar[0]}?" if similar else f"The settings are: {', '.join(SETTING_TYPES)}."
@@ -188,7 +206,7 @@ def _convert(name: str, value: object, where: str) -> Any:
     if name == "notify" and isinstance(value, str):
         value = [value]
     try:
-        return msgspec.convert(value, SETTING_TYPES[name], strict=False, dec_hook=_parse)
+        return msgspec.convert(value, SETTING_TYPES[name], strict=False, dec_hook=parse_value)
     except msgspec.ValidationError as error:
         meta = SETTING_TYPES[name].__metadata__[-1]
         usage = f"{option_name(name)} {meta.title}: {meta.description}"
@@ -196,9 +214,9 @@ def _convert(name: str, value: object, where: str) -> Any:
         raise CellvigilError(f"{shown} will not do for {name}{where} ({error}). Use {usage}.") from error
 
 
-def _parse(kind: type, value: Any) -> object:
+def parse_value(kind: type, value: Any) -> object:
     if kind is Duration:
         return Duration.parse(value)
     if not str(value).isprintable():
         raise ValueError("a backslash in double quotes became a control character; write paths in single quotes")
-    return Path(value).expanduser()
+    return Path(os.path.expanduser(value))  # noqa: PTH111 - pathlib's raises for an unknown user

@@ -10,7 +10,7 @@ import pytest
 import cellvigil
 from cellvigil.runtime import scheduler
 from cellvigil.runtime.daemon import Daemon
-from cellvigil.runtime.workers import Workers
+from cellvigil.runtime.workers import LocalWorkers
 from cellvigil.settings import make_settings
 from cellvigil.sources.parcels import Parcel
 from helpers import TABLES, parcel, run_cli, table
@@ -22,18 +22,18 @@ def statuses(out, field):
 
 @pytest.mark.parametrize("poison", [(os._exit, 1), (time.sleep, 600)], ids=["crashes", "hangs"])
 def test_a_frame_that_ends_its_worker_is_rejected_and_costs_no_other(analysis, movie, tmp_path, monkeypatch, poison):
-    submit = Workers.submit
+    submit = LocalWorkers.submit
 
     class Poison:
         def __reduce__(self):  # is run by the worker that receives it
             return poison[0], poison[1:]
 
-    def poisoned(workers, saved, exposure):
+    def poisoned(workers, method, saved, exposure):
         is_poison = exposure is not None and (exposure.stamp.field, exposure.stamp.frame) == ("p1", 1)
         monkeypatch.setattr(scheduler, "LONGEST_STEP_S", 1 if is_poison and poison[0] is time.sleep else 120)
-        return submit(workers, Poison() if is_poison else saved, exposure)
+        return submit(workers, method, Poison() if is_poison else saved, exposure)
 
-    monkeypatch.setattr(Workers, "submit", poisoned)
+    monkeypatch.setattr(LocalWorkers, "submit", poisoned)
     with Daemon(make_settings({"out": tmp_path, "workers": 2})) as daemon:
         for frame in range(3):
             done = [daemon.deliver(parcel(movie[frame], frame, field), live=False) for field in ("p0", "p1")]

@@ -10,14 +10,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tifffile
+from msgspec import structs
 
 import cellvigil
+from cellvigil.model import load_model, shipped_model
 from cellvigil.runtime import following, monitor, watching
 from cellvigil.runtime.daemon import Daemon
 from cellvigil.settings import make_settings
 from cellvigil.simulation.scenes import plain_scene
 from cellvigil.simulation.studio import FileStudio, NdTiffStudio, StackStudio
-from helpers import command, eventually, free_addresses, journalled, options, run_cli, running, table, tables
+from helpers import SECRET, command, eventually, free_addresses, journalled, options, run_cli, running, table, tables
 
 
 @pytest.fixture(autouse=True)
@@ -292,3 +294,45 @@ def test_snapshots_and_fijis_files_and_a_long_pause_do_not_end_a_run(movie, tmp_
         time.sleep(0.5)
         studio.save(movie[2], 2)
         watch.wait_for(3, cellvigil.FrameReport)
+
+
+def test_a_settings_file_sets_a_runs_model_and_recipients_without_a_restart(movie, webhook, tmp_path):
+    root, out, contacts = tmp_path / "root", tmp_path / "out", tmp_path / "contacts.toml"
+    shipped = load_model(shipped_model("adherent"))
+    own = structs.replace(shipped, weights=structs.replace(shipped.weights, zoom=1.01))
+    own.save(tmp_path / "models" / "hela")
+    contacts.write_text("")
+    offers = {"contacts": contacts, "models": tmp_path / "models"}
+    images, dark = list(movie[:8]), [movie[n] * 0 for n in range(4)]
+    studio = acquire(StackStudio, root / "exp_1", images, times=13, close=False)
+    file = studio.folder / "cellvigil-run.toml"
+    with watched(root, out, **offers) as watch:
+        watch.wait_for(8, cellvigil.FrameReport)
+        file.write_text("model = 'hela'\nnotify = 'imaging'")
+        watch.wait_for(1, cellvigil.Mark)
+        assert "is not used. notify takes names" in watch.of(cellvigil.Mark)[0].text
+        contacts.write_text(f"imaging = '{webhook.url}'")
+        watch.wait_for(8, cellvigil.FrameReport, run="exp_1-2")
+        watch.wait_for(1, cellvigil.RunStatus, run="exp_1", state="finished")
+        assert {(m.run, m.model) for m in watch.of(cellvigil.Candidate)} == {("exp_1", shipped.id), ("exp_1-2", own.id)}
+    file.unlink()
+    with watched(root, out, **offers) as watch:
+        for t, image in enumerate([movie[8], *dark], start=8):
+            studio.save(image, t)
+        acquire(StackStudio, root / "other_1", [*dark, dark[0]], began_at=2e9)
+        watch.wait_for(2, cellvigil.Alert, rule="frames_rejected")
+        watch.wait_for(2, cellvigil.RunStatus, state="finished")
+    assert {m.model for m in watch.of(cellvigil.Candidate)} == {own.id}
+    assert [body["message"].splitlines()[-1] for body in webhook.received] == ["Run exp_1-2."]
+    assert not any(SECRET.encode() in path.read_bytes() for path in out.rglob("*") if path.is_file())
+
+
+def test_a_settings_file_lifts_a_refusal(movie, tmp_path):
+    studio = StackStudio(tmp_path / "root" / "exp_1", 1, channels=("A", "B"))
+    for channel in range(2):
+        studio.save(movie[channel], 0, channel=channel)
+    with watched(tmp_path / "root", tmp_path / "out") as watch:
+        watch.wait_for(1, cellvigil.Alert, rule="not_analysed", state="firing")
+        (studio.folder / "cellvigil-run.toml").write_text("channel = 'B'")
+        watch.wait_for(1, cellvigil.FrameReport, run="exp_1", status="analysed")
+        watch.wait_for(1, cellvigil.Alert, rule="not_analysed", state="resolved")

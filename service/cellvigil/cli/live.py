@@ -1,8 +1,8 @@
-"""The commands that follow a microscope: demo, watch, acquire and serve."""
+"""The commands that follow microscopes: demo, watch, acquire, serve and fleet."""
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from msgspec import structs
 from cellvigil.api import pages_for
 from cellvigil.cli.terminal import Narrator, console, sign_off, stop_signal, wait_for
 from cellvigil.errors import CellvigilError
+from cellvigil.keys import Keys
 from cellvigil.runtime.daemon import Daemon, method_of
 from cellvigil.runtime.journal import FILE
 from cellvigil.settings import Duration, Settings
@@ -60,7 +61,7 @@ def watch(path: Path, settings: Settings) -> None:
 
 def acquire(sequence: Path, mm_config: Path, settings: Settings) -> None:
     stop = stop_signal()
-    from cellvigil.runtime.acquisition import check_plan, load_hardware, load_sequence, run_acquisition
+    from cellvigil.runtime.acquisition import check_plan, load_hardware, load_reactions, load_sequence, run_acquisition
     from cellvigil.sources.archive import Archive
 
     settings, images = structs.replace(settings.with_ports(*_OUTPUTS), intake=None), settings.folder() / "images"
@@ -70,9 +71,10 @@ def acquire(sequence: Path, mm_config: Path, settings: Settings) -> None:
         )
     plan, core = load_sequence(sequence), load_hardware(mm_config)
     check_plan(plan, core, settings)
+    reactions = load_reactions(settings.closed_loop, core) if settings.closed_loop else None
     with _daemon(settings, Narrator(None)) as daemon, _awake():
         _greet(daemon)
-        run_acquisition(daemon, core, plan, stop, keep=Archive(images).save)
+        run_acquisition(daemon, core, plan, stop, keep=Archive(images).save, reactions=reactions)
     for run in daemon.summarise().runs:
         sign_off(run, settings.out)
 
@@ -84,6 +86,17 @@ def serve(settings: Settings) -> None:
         console.print(f"Ready for cellvigil.attach(core) on {settings.intake}.")
         while not stop.wait(0.2):
             daemon.check()
+
+
+def fleet(file: Path, settings: Settings) -> None:
+    stop = stop_signal()
+    from cellvigil.runtime.http import HttpServer
+    from cellvigil.web.fleet import fleet_page, read_fleet
+
+    address, keys = settings.http or "127.0.0.1:8751", Keys.at(settings.keys)
+    with closing(HttpServer(address, keys, fleet_page(read_fleet(file), has_token=keys is not None))):
+        console.print(f"The fleet page is at http://{address}/ until you press Ctrl-C.")
+        wait_for(stop)
 
 
 def _daemon(settings: Settings, narrator: Narrator, **more: Any) -> Daemon:

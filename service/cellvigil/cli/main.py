@@ -17,8 +17,8 @@ from cellvigil.settings import SETTING_TYPES, make_settings, option_name
 _IMAGES = ("out", "profile", "model", "pixel_size", "cell_diameter", "channel")
 _ANALYSIS = (*_IMAGES, "interval", "division_lag", "death_lag", "death_stain", "background_channel", "outlines")
 _ALERTS = ("plate_map", "false_alarms", "duration", "planned_fields", "confluence", "differentiated", "notify")
-_DAEMON = (*_ALERTS, "picture_gb", "instrument", "workers", "publish", "replay", "http", "keys")
-_LIVE = (*_ANALYSIS, *_DAEMON, "max_latency", "heartbeat")
+_DAEMON = (*_ALERTS, "picture_gb", "instrument", "workers", "cluster", "publish", "replay", "http", "keys")
+_LIVE = (*_ANALYSIS, *_DAEMON, "max_latency", "heartbeat", "contacts", "models")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,7 +59,9 @@ def build_parser() -> argparse.ArgumentParser:
         "watch", "live", "Follow what Micro-Manager Studio saves, or any folder.", *_LIVE, "pattern", "finish_after"
     )
     watch.add_argument("path", type=Path, metavar="PATH", help="Studio's save root, one acquisition, or a folder")
-    acquire = command("acquire", "live", "Run a useq sequence, save its images and analyse them.", *_LIVE)
+    acquire = command(
+        "acquire", "live", "Run a useq sequence, save its images and analyse them.", *_LIVE, "closed_loop"
+    )
     acquire.add_argument("sequence", type=Path, metavar="SEQUENCE", help="a useq MDASequence, as YAML or JSON")
     acquire.add_argument("--mm-config", type=Path, metavar="FILE", required=True, help="Micro-Manager's .cfg file")
     command("serve", "live", "Analyse the frames that cellvigil.attach(core) sends.", *_LIVE, "intake")
@@ -92,6 +94,9 @@ def build_parser() -> argparse.ArgumentParser:
         "mark", "remote", "Note a moment, such as the addition of a drug, in the running experiment.", "replay", "keys"
     )
     mark.add_argument("text", metavar="TEXT", help="what happened")
+    command("resume", "remote", "Go on with an acquisition that the closed loop has paused.", "replay", "keys")
+    fleet = command("fleet", "live", "Show the daemons of several microscopes on one page.", "http", "keys")
+    fleet.add_argument("file", type=Path, metavar="FILE", help="TOML, with the url and keys of each daemon")
     keys = command("keys", "remote", "Make the keys that a daemon needs to listen beyond this computer.")
     keys.add_argument("folder", type=Path, nargs="?", default="cellvigil-keys", metavar="DIR", help="a new folder")
     command("notify-test", "remote", "Send a test notification.", "notify", "instrument")

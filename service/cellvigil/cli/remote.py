@@ -1,4 +1,4 @@
-"""The commands that talk to a running daemon: listen, status and mark; and keys and notify-test."""
+"""The commands that talk to a running daemon: listen, status, mark and resume; and keys and notify-test."""
 
 import sys
 from pathlib import Path
@@ -50,6 +50,10 @@ def status(json: bool, settings: Settings) -> None:
 
 def mark(text: str, settings: Settings) -> None:
     console.print(f"Marked in run {control.mark(text, settings.replay or PORTS['replay'], keys=settings.keys)}.")
+
+
+def resume(settings: Settings) -> None:
+    console.print(f"Run {control.resume(settings.replay or PORTS['replay'], settings.keys)} goes on.")
 
 
 def keys(folder: Path) -> None:

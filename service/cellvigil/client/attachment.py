@@ -5,15 +5,21 @@ import logging
 import threading
 from collections.abc import Callable, Iterable
 from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeVar
+
+from msgspec import structs
 
 from cellvigil.client.sender import Sender
 from cellvigil.client.subscriber import Subscriber
+from cellvigil.errors import CellvigilError
 from cellvigil.keys import Keys
 from cellvigil.messages import Message
-from cellvigil.settings import PORTS
+from cellvigil.settings import LARGEST_RUN_FILE, PORTS
+from cellvigil.sources.closed_loop import ClosedLoop, check_core
 from cellvigil.sources.engine import EngineListener
 from cellvigil.sources.parcels import Parcel
+from cellvigil.sources.reactions import Reactions, read_reactions
 
 if TYPE_CHECKING:
     from pymmcore_plus import CMMCorePlus
@@ -28,25 +34,52 @@ def attach(
     *,
     keys: str | PathLike[str] | None = None,
     spool_gb: float = 20.0,
+    run_config: str | PathLike[str] | None = None,
+    closed_loop: str | PathLike[str] | None = None,
+    extra: str | PathLike[str] = "cellvigil-extra",
 ) -> "Attachment":
     """Send every acquisition of `core` to the daemon at `address`, each as a run of its own.
 
     The acquisition never waits for the daemon. If none answers, a warning is logged and frames are kept until one
     does, in up to `spool_gb` of temporary files. `keys` is the folder from `cellvigil keys`, if the daemon uses one.
+    `run_config` is a settings file for these runs. `closed_loop` is a file of reactions, whose images are saved in
+    `extra`. Raises `CellvigilError` if either will not do.
     """
-    return Attachment(core, address, keys, spool_gb)
+    config = _read_run_config(Path(run_config)) if run_config else b""
+    if reactions := read_reactions(Path(closed_loop)) if closed_loop else None:
+        check_core(core, reactions)
+    return Attachment(core, address, keys, spool_gb, config, reactions, Path(extra).resolve())
+
+
+def _read_run_config(path: Path) -> bytes:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise CellvigilError(f"Cannot read {path} ({error.strerror}). Check run_config.") from error
+    if len(content) > LARGEST_RUN_FILE:
+        raise CellvigilError(f"{path} has more than {LARGEST_RUN_FILE} bytes. Give run_config a file of settings.")
+    return content
 
 
 class Attachment:
-    def __init__(self, core: "CMMCorePlus", address: str, keys: str | PathLike[str] | None, spool_gb: float) -> None:
+    def __init__(
+        self,
+        core: "CMMCorePlus",
+        address: str,
+        keys: str | PathLike[str] | None,
+        spool_gb: float,
+        config: bytes,
+        reactions: Reactions | None,
+        extra: Path,
+    ) -> None:
         self.runs: list[str] = []  # the ids of the acquisitions so far
-        self._address, self._keys = address, keys
+        self._address, self._keys, self._config = address, keys, config
         self._sender = Sender(address, Keys.at(keys), spool_gb * 1e9)
         self._callbacks: list[tuple[Callable[[Message], object], tuple[str, ...]]] = []
         self._subscriber: Subscriber | None = None
         self._is_in_callback = False
         self._delivering, self._closed = threading.RLock(), threading.Event()
-        self._listener = EngineListener(core, self._send)
+        self._listener = self._steer(core, reactions, extra) if reactions else EngineListener(core, self._send)
         threading.Thread(target=self._keep_delivering, name="cellvigil-events", daemon=True).start()
         # This also holds the attachment, and with it the listener, for a caller who drops the handle.
         atexit.register(self.close)
@@ -94,10 +127,32 @@ class Attachment:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _steer(self, core: "CMMCorePlus", reactions: Reactions, extra: Path) -> ClosedLoop:
+        """The daemon knows the rules. If it is not there yet, they are checked with each message."""
+
+        def check() -> None:
+            if not self._sender.rules:
+                raise CellvigilError("The daemon is too old for the closed loop. Update it.")
+            reactions.check_triggers(self._sender.rules)
+
+        def hear(message: Message) -> None:
+            check()
+            loop.hear(message)
+
+        if self.connected:
+            try:
+                check()
+            except CellvigilError:
+                self._sender.close()
+                raise
+        loop = ClosedLoop(core, self._send, None, reactions, lambda run: extra / run)
+        self.on_event(hear, ("candidate/", "event/", "alert/"))
+        return loop
+
     def _send(self, parcel: Parcel) -> None:
         if parcel.run not in self.runs:
             self.runs.append(parcel.run)
-        self._sender.send(parcel)
+        self._sender.send(structs.replace(parcel, config=self._config))
 
     def _keep_delivering(self) -> None:
         while not self._closed.wait(0.02):

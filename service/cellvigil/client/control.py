@@ -21,7 +21,15 @@ def mark(text: str, address: str = PORTS["replay"], *, keys: str | PathLike[str]
     """Note a moment, such as "drug added", in the run that the daemon is analysing. Returns the run's id."""
     if not 0 < len(text.strip()) <= LONGEST_MARK:
         raise CellvigilError(f"A mark has {len(text.strip())} characters. Give it 1 to {LONGEST_MARK}.")
-    reply = msgspec.json.decode(_ask(address, keys, ReplayRequest(mark=text.strip())), type=ReplayReply)
+    return _order(address, keys, ReplayRequest(mark=text.strip()))
+
+
+def resume(address: str, keys: str | PathLike[str] | None = None) -> str:
+    return _order(address, keys, ReplayRequest(resume=True))
+
+
+def _order(address: str, keys: str | PathLike[str] | None, request: ReplayRequest) -> str:
+    reply = msgspec.json.decode(_ask(address, keys, request), type=ReplayReply)
     if reply.run is None:
         raise CellvigilError(reply.error)
     return reply.run

@@ -37,6 +37,10 @@ class Sender:
     def replay_address(self) -> str:
         return self._receipt.replay
 
+    @property
+    def rules(self) -> tuple[str, ...]:
+        return self._receipt.rules
+
     def send(self, parcel: Parcel) -> None:
         if not self._spool.append(parcel):
             self._warn("Its spool is full, so new frames will not be analysed. The acquisition goes on.")

@@ -49,7 +49,8 @@ class Spool:
                 if self._keep_on_disk(packed):
                     return True
             missing = ("skipped", "the acquisition's spool was full: the daemon was absent or too slow")
-            self._keep_in_memory(pack(Parcel(parcel.run, structs.replace(parcel.frame, channels={}, missing=missing))))
+            frame = structs.replace(parcel.frame, channels={}, missing=missing)
+            self._keep_in_memory(pack(structs.replace(parcel, frame=frame)))
             return False
 
     def read(self, index: int) -> tuple[bytes, float]:

@@ -13,10 +13,13 @@ from useq import MDASequence
 from cellvigil.errors import CellvigilError
 from cellvigil.runtime.calibration import choose_channels, choose_interval, choose_pixel_size
 from cellvigil.runtime.daemon import Daemon
+from cellvigil.runtime.run import RULES
 from cellvigil.settings import Settings
 from cellvigil.sources.assembly import Plane, planned_interval
+from cellvigil.sources.closed_loop import ClosedLoop, check_core
 from cellvigil.sources.engine import EngineListener
 from cellvigil.sources.parcels import Parcel
+from cellvigil.sources.reactions import Reactions, read_reactions
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +50,13 @@ def load_hardware(config: Path) -> CMMCorePlus:
     return core
 
 
+def load_reactions(path: Path, core: CMMCorePlus) -> Reactions:
+    reactions = read_reactions(path)
+    reactions.check_triggers(RULES)
+    check_core(core, reactions)
+    return reactions
+
+
 def check_plan(sequence: MDASequence, core: CMMCorePlus, settings: Settings) -> None:
     """Whatever would keep the frames from being analysed is better heard before the first exposure."""
     choose_channels(tuple(channel.config for channel in sequence.channels) or ("0",), settings)
@@ -61,6 +71,7 @@ def run_acquisition(
     stop: threading.Event,
     live: bool = True,
     keep: Callable[[Plane], object] | None = None,
+    reactions: Reactions | None = None,
 ) -> None:
     """Until the sequence ends or `stop` is set. Whatever befalls the analysis, the acquisition runs to its end."""
     endings: list[Future[None]] = []
@@ -73,7 +84,7 @@ def run_acquisition(
 
     def deliver(parcel: Parcel) -> None:
         try:
-            if parcel.frame:
+            if parcel.frame or parcel.mark:
                 daemon.deliver(parcel, complain, live)
             elif not stop.is_set():  # stopping saves, and leaves the windows open
                 endings.append(daemon.deliver(parcel))
@@ -90,7 +101,11 @@ def run_acquisition(
             refusals[:] = [error]
 
     refusals: list[Exception] = []
-    listener = EngineListener(core, deliver, keep and save)
+    if reactions:
+        loop = ClosedLoop(core, deliver, keep and save, reactions, lambda _: daemon.settings.folder() / "extra")
+        daemon.observers.append(loop.hear)
+    listener = loop if reactions else EngineListener(core, deliver, keep and save)
+    daemon.runner = core.mda
     with ThreadPoolExecutor(1, "cellvigil-acquisition") as thread:
         acquisition = thread.submit(core.mda.run, sequence)
         while wait([acquisition], 0.1).not_done:

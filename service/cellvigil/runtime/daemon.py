@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, closing
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, Self
@@ -17,12 +18,16 @@ import filelock
 import zmq
 from msgspec import structs
 
+from cellvigil.codec import pack
 from cellvigil.errors import CellvigilError
+from cellvigil.frames import MOST_FIELDS, Exposure
 from cellvigil.keys import Keys
 from cellvigil.messages import Message, RunStatus, decode
 from cellvigil.model import Method, load_model, shipped_model
 from cellvigil.protocol import RunSummary, Summary
+from cellvigil.runtime import run_config
 from cellvigil.runtime.calibration import calibrate, turn_away
+from cellvigil.runtime.cluster import Cluster
 from cellvigil.runtime.export import export
 from cellvigil.runtime.intake import LARGEST_PARCEL_BYTES, IntakeService
 from cellvigil.runtime.journal import Journal, run_folders
@@ -30,14 +35,17 @@ from cellvigil.runtime.metrics import Metrics
 from cellvigil.runtime.monitor import Monitor
 from cellvigil.runtime.replay import Heads, ReplayService
 from cellvigil.runtime.run import Origin, Run
+from cellvigil.runtime.run_config import RunConfig, read_contacts
 from cellvigil.runtime.scheduler import Scheduler
 from cellvigil.runtime.sockets import Socket, bind, guarded_context
-from cellvigil.runtime.workers import Workers
+from cellvigil.runtime.workers import LocalWorkers, Workers
 from cellvigil.settings import Settings
 from cellvigil.sources.parcels import Parcel
 from cellvigil.sources.platemap import read_plate_map
 
 if TYPE_CHECKING:
+    from pymmcore_plus.mda import MDARunner
+
     from cellvigil.runtime.notifier import Recipient
 
 log = logging.getLogger(__name__)
@@ -73,11 +81,15 @@ class Daemon:
         pages: WSGIApplication | None = None,
     ) -> None:
         self._pages = pages
-        self._observer, self._method = observer, method_of(settings)
+        self.observers, self._method = [observer] if observer else [], method_of(settings)
+        self.runner: MDARunner | None = None  # of an acquisition in this process
         self.settings = settings = structs.replace(settings, profile=self._method.model.weights.profile)
         self._meets_many, self._keys = meets_many or bool(settings.intake), Keys.at(settings.keys)
-        usual = min(4, max(1, (os.cpu_count() or 1) // 2))
-        self._worker_count = min(settings.workers or usual, most_fields or 60)
+        usual = math.inf if settings.cluster else min(4, max(1, (os.cpu_count() or 1) // 2))
+        self._most_workers = int(min(settings.workers or usual, most_fields or MOST_FIELDS))
+        self._workers: Workers | None = None
+        self._configs: dict[Path, RunConfig] = {}  # by the run's folder
+        self._contacted: set[str] = set(settings.notify_urls())  # the addresses that have a notifier
         self.metrics = Metrics(self.summarise)
         self._runs: dict[str, Run] = {}
         self._earlier: Heads = {}  # runs that an earlier daemon left in `out`
@@ -91,6 +103,10 @@ class Daemon:
             from cellvigil.runtime.notifier import recipients  # Apprise is slow to load
 
             self.recipients = recipients(urls)
+        for name, url in read_contacts(settings.contacts).items():
+            _contact(name, url)  # likewise
+        if settings.models and not settings.models.is_dir():
+            raise CellvigilError(f"{settings.models} is no folder. Give --models one that holds folders of models.")
 
     def __enter__(self) -> Self:
         settings = self.settings
@@ -112,17 +128,20 @@ class Daemon:
             parts.enter_context(_claim(settings.folder()))
             self._earlier = _earlier_runs(settings.folder()) if self._meets_many else {}
             if replay:
-                parts.enter_context(closing(ReplayService(replay, self._heads, self.summarise, self.mark))).start()
+                replies = ReplayService(replay, self._heads, self.summarise, self.mark, self.resume)
+                parts.enter_context(closing(replies)).start()
+            self._notifiers = parts.enter_context(ExitStack())
             for recipient in self.recipients:
-                from cellvigil.runtime.notifier import Notifier
-
-                parts.callback(Notifier(recipient, self._heads, self._earlier, self._backlog_at).close)
+                self._notify(recipient, self._heads)
+            parts.callback(self._notify_contacts)  # of a run that was shorter than a tick
             parts.callback(self._close_runs)
-            workers = Workers(self._method, self._worker_count)
+            method, most = pack(self._method), self._most_workers
+            workers = Cluster(settings.cluster, method, most) if settings.cluster else LocalWorkers(method, most)
+            self._workers = workers
             parts.push(lambda kind, *_: workers.close(abruptly=kind is not None))
             workers.wait_until_ready()
             self._exporter = parts.enter_context(ThreadPoolExecutor(1, "cellvigil-export"))
-            self.monitor = Monitor(settings.folder(), settings.heartbeat_url(), self._seconds_per_frame)
+            self.monitor = Monitor(settings.folder(), settings.heartbeat_url(), self._seconds_per_frame, self._tend)
             parts.callback(self.monitor.close)
             self._scheduler = parts.enter_context(closing(Scheduler(workers, self.metrics)))
             if intake and replay:
@@ -154,21 +173,28 @@ class Daemon:
         live: bool = True,
         origin: Origin | None = None,
     ) -> Future[None]:
-        """Take a frame, or the end of a run. The future is done once that is committed.
+        """Take a frame, a mark or the end of a run. The future is done once that is committed.
 
         Unless it is `live`, this waits for the workers. If the settings do not suffice for a frame, it is rejected
         and `complain` is told why; without one, this raises.
         """
         assert self._scheduler
-        run, origin = self.run(parcel.run), origin or Origin()
+        run, origin = self.run(parcel.run, config=parcel.config), origin or Origin()
+        if parcel.mark:
+            if not run.finished:
+                run.mark(parcel.mark)
+            return _done()
         if parcel.frame is None:
             finished = _done() if run.finished and live else self._scheduler.finish(run)
             return self._exporter.submit(self._export_when, finished, run)
         if run.finished and live:  # its sender missed the last receipts
             return _done()
         self._last_arrival = time.monotonic()
+        config = self.config(run.folder)
         try:
-            work = calibrate(parcel.frame, self.settings)
+            work = calibrate(parcel.frame, settings := config.settings)
+            if isinstance(work, Exposure) and config.settle(run) != settings:  # the file changed just now
+                work = calibrate(parcel.frame, config.settings)
         except CellvigilError as error:
             if complain is None:
                 raise
@@ -192,6 +218,13 @@ class Daemon:
         going[-1].mark(text)
         return going[-1].id
 
+    def resume(self) -> str:
+        """End the pause of the acquisition, and return the id of its run."""
+        if not (self.runner and self.runner.is_paused() and self._runs):
+            raise CellvigilError("This daemon runs no paused acquisition. With attach, use core.mda.set_paused(False).")
+        self.runner.set_paused(False)
+        return list(self._runs.values())[-1].id
+
     def summarise(self) -> Summary:
         age = None if self._last_arrival is None else round(time.monotonic() - self._last_arrival, 3)
         waiting = self._scheduler.waiting if self._scheduler else 0
@@ -204,13 +237,53 @@ class Daemon:
     def outcomes(self) -> list[tuple[Path, RunSummary]]:
         return [(run.folder, run.summary) for run in self._runs.values()]
 
-    def run(self, run_id: str, folder: Path | None = None) -> Run:
-        """The run of that id, which is begun or taken up when first asked for."""
+    def run(self, run_id: str, folder: Path | None = None, config: bytes = b"") -> Run:
+        """The run of that id, which is begun or taken up when first asked for. `config` becomes its settings file."""
         if run_id not in self._runs:
             out = self.settings.folder()
             folder = folder or (out / run_id if self._meets_many else out)
-            self._runs[run_id] = Run(folder, run_id, self.settings, self._method, self._announce)
+            if config and not folder.exists():
+                folder.mkdir()
+                (folder / run_config.FILE).write_bytes(config)
+            (own := self.config(folder)).follow(None)
+            self._runs[run_id] = Run(folder, run_id, own.settings, own.method, self._announce)
+            own.follow(self._runs[run_id])
         return self._runs[run_id]
+
+    def config(self, folder: Path) -> RunConfig:
+        """Of the run that has, or will have, that folder."""
+        if folder not in self._configs:
+            self._configs[folder] = RunConfig(folder, self.settings, self._method, method_of)
+        return self._configs[folder]
+
+    @property
+    def _worker_count(self) -> int:
+        return self._workers.count if self._workers else 0
+
+    def _tend(self) -> None:
+        for run in list(self._runs.values()):
+            # A file among the images is left to their follower, since a share that is gone may hang its reader.
+            if not run.finished and (config := self._configs[run.folder]).source == run.folder:
+                config.follow(run)
+        self._notify_contacts()
+
+    def _notify_contacts(self) -> None:
+        for name, url in [item for config in list(self._configs.values()) for item in config.addresses.items()]:
+            if url not in self._contacted:
+                self._contacted.add(url)
+                try:
+                    self._notify(_contact(name, url), partial(self._heads_for, url))
+                except CellvigilError as error:
+                    log.error("%s", error)
+
+    def _notify(self, recipient: "Recipient", heads: Callable[[], Heads]) -> None:
+        from cellvigil.runtime.notifier import Notifier
+
+        self._notifiers.callback(Notifier(recipient, heads, self._earlier, self._backlog_at).close)
+
+    def _heads_for(self, url: str) -> Heads:
+        runs = [run for run in list(self._runs.values()) if url in self._configs[run.folder].addresses.values()]
+        return {run.id: (run.folder, run.seq) for run in runs}
 
     def _heads(self) -> Heads:
         return self._earlier | {run.id: (run.folder, run.seq) for run in list(self._runs.values())}
@@ -227,8 +300,8 @@ class Daemon:
             if self._publisher:
                 self._publisher.send_multipart([message.topic.encode(), body])
             self.metrics.count(message)
-            if self._observer:
-                self._observer(message)
+            for observer in self.observers:
+                observer(message)
 
     def _export_when(self, finished: Future[None], run: Run) -> None:
         finished.result()
@@ -247,6 +320,12 @@ class Daemon:
             with closing(run):
                 if not run.finished and self._scheduler and not self._scheduler.failure:
                     run.commit([RunStatus(state="stopped")])
+
+
+def _contact(name: str, url: str) -> "Recipient":
+    from cellvigil.runtime.notifier import Recipient
+
+    return Recipient(url, repr(name), "--contacts")
 
 
 def _done() -> Future[None]:

@@ -14,6 +14,7 @@ from cellvigil.runtime.calibration import calibrate
 from cellvigil.runtime.continuing import FIELDS_COMPARED, obstacle, saved_recording
 from cellvigil.runtime.daemon import Daemon
 from cellvigil.runtime.run import STALLED, UNANALYSED, Origin, Run
+from cellvigil.settings import Settings
 from cellvigil.sources.backlog import Backlog
 from cellvigil.sources.gathering import Gathered, Gathering
 from cellvigil.sources.layouts.detection import detect
@@ -35,7 +36,7 @@ class Follower:
     """After an outage it starts afresh from the journal's bookmarks, just as after a restart."""
 
     def __init__(self, daemon: Daemon, path: Path, run_id: str, folder: Path, may_continue: bool) -> None:
-        self._daemon, self._settings, self._may_continue = daemon, daemon.settings, may_continue
+        self._daemon, self._may_continue = daemon, may_continue
         self.path, self._run_id, self._folder = path, run_id, folder
         self.is_done = self.is_refused = self._is_out_of_reach = False
         self._rests_until: float | None = None  # its acquisition has ended, and until then another may continue it
@@ -45,6 +46,10 @@ class Follower:
         self._recording, self._backlog = Recording(), Backlog()
         self._gathering: Gathering | None = None
         self._uncommitted: deque[Future[None]] = deque()
+
+    @property
+    def _settings(self) -> Settings:
+        return self._daemon.config(self._folder).settings
 
     @property
     def has_begun(self) -> bool:
@@ -58,6 +63,21 @@ class Follower:
         """Rather than an acquisition."""
         gathering = self._gathering
         return gathering is not None and isinstance(gathering.layout, Folders) and gathering.waiting < most
+
+    def wants_a_new_start(self) -> bool:
+        """Read the settings file among the images. True if it asks for another analysis than the one under way."""
+        config = self._daemon.config(self._folder)
+        with suppress(OSError):  # `turn` tells of a share that is gone
+            config.source = self.path.parent if self.path.is_file() else self.path
+            if config.follow(self._run, can_start_over=self._may_continue) and self.is_refused:
+                self._gathering, self.is_done, self.is_refused = None, False, False  # it may have what was missing
+        return config.is_outdated
+
+    def give_up(self) -> None:
+        """Finish the run with the frames that it has."""
+        self.wait()
+        self._daemon.run(self._run_id, self._folder)
+        self._daemon.deliver(Parcel(self._run_id, None))
 
     def turn(self, now: float, scans: bool) -> bool:
         """Deliver what is ready, as far as the daemon has room. Returns whether anything is under way."""
@@ -134,6 +154,7 @@ class Follower:
             future.result()
 
     def _open(self, now: float) -> None:
+        self.wants_a_new_start()  # the first frame must have the file's settings
         recording = self._recording = saved_recording(self._folder)
         if recording.bookmarks and not self._run:  # the files may never come back
             self._expect(next(iter(recording.bookmarks.values())).interval_s)

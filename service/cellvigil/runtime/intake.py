@@ -11,7 +11,7 @@ import msgspec
 
 from cellvigil.codec import pack, unpack
 from cellvigil.errors import CellvigilError
-from cellvigil.runtime.run import Origin
+from cellvigil.runtime.run import RULES, Origin
 from cellvigil.runtime.sockets import Service, Socket
 from cellvigil.sources.parcels import Dispatch, Parcel, Receipt
 
@@ -68,4 +68,4 @@ class IntakeService(Service):
         while sender.unsettled and sender.unsettled[0].done() and not sender.unsettled[0].exception():
             sender.unsettled.popleft()
             sender.settled += 1
-        return Receipt(sender.received, sender.settled, self._replay_address, sender.problem, *self._room())
+        return Receipt(sender.received, sender.settled, self._replay_address, sender.problem, *self._room(), RULES)

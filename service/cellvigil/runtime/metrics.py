@@ -1,12 +1,13 @@
 """Prometheus metrics."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from importlib import metadata
 from typing import Any
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import msgspec
 from prometheus_client import CollectorRegistry, Counter, Histogram, make_wsgi_app
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from cellvigil.messages import Alert, Death, FrameReport, Message, Mitosis
@@ -14,6 +15,7 @@ from cellvigil.protocol import Summary
 from cellvigil.runtime.run import RULES
 
 _BUCKETS = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1200)  # seconds
+_VERSION = metadata.version("cellvigil")
 
 
 class Metrics(Collector):
@@ -53,6 +55,10 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         summary = self.summarise()
+        yield InfoMetricFamily("cellvigil", "This daemon", {"instrument": summary.instrument, "version": _VERSION})
+        is_active = any(run.state in ("started", "resumed") for run in summary.runs[-1:])
+        yield GaugeMetricFamily("cellvigil_run_active", "Whether the newest run is going on", is_active)
+        yield GaugeMetricFamily("cellvigil_workers", "Frames that can be analysed at once", summary.workers)
         yield GaugeMetricFamily("cellvigil_queue_depth", "Frames waiting or being analysed", summary.waiting)
         if summary.last_frame_age_s is not None:
             yield GaugeMetricFamily(

@@ -58,8 +58,11 @@ class _Disk:
 
 
 class Monitor:
-    def __init__(self, out: Path, heartbeat: str | None, seconds_per_frame: Callable[[], float | None]) -> None:
-        """`seconds_per_frame` is what the workers need between them; None until that is known."""
+    def __init__(
+        self, out: Path, heartbeat: str | None, seconds_per_frame: Callable[[], float | None], chore: Callable[[], None]
+    ) -> None:
+        """`seconds_per_frame` is what the workers need between them, or None. `chore` is done at every tick."""
+        self._chore = chore
         self._out, self._heartbeat, self._seconds_per_frame = out, heartbeat, seconds_per_frame
         self._pulses: dict[Run, _Pulse] = {}
         self._silent: set[Run] = set()  # those that wait for a new acquisition, or for the user
@@ -111,6 +114,7 @@ class Monitor:
         while not self._closing.wait(TICK_S):
             try:
                 self.measure_disk(self._out)
+                self._chore()
                 for run, pulse in list(self._pulses.items()):
                     self._check(run, pulse)
             except (OSError, sqlite3.Error) as error:

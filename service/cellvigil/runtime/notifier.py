@@ -26,14 +26,12 @@ _FIRST_RETRY_S, _LONGEST_RETRY_S = 2.0, 300.0
 
 
 class Recipient:
-    def __init__(self, url: str, number: int) -> None:
+    def __init__(self, url: str, name: str, option: str) -> None:
         self._service = apprise.Apprise()
         if not self._service.add(url):
             example = "mailto://user:password@example.org or slack://TOKEN/channel"
-            raise CellvigilError(
-                f"Address {number} of --notify is not one that Apprise knows. Write it as in {example}."
-            )
-        self.name = f"address {number} ({self._service[0].service_name})"
+            raise CellvigilError(f"Address {name} of {option} is not one that Apprise knows. Write it as in {example}.")
+        self.name = f"address {name} ({self._service[0].service_name})"
         self.record = "notified/" + hashlib.scrypt(url.encode(), salt=b"cellvigil", n=2**14, r=8, p=1, dklen=8).hex()
 
     def send(self, title: str, body: str, picture: Path | None = None, is_alarm: bool = False) -> bool:
@@ -47,7 +45,7 @@ class Recipient:
 
 
 def recipients(urls: Sequence[str]) -> list[Recipient]:
-    return [Recipient(url, number) for number, url in enumerate(urls, start=1)]
+    return [Recipient(url, str(number), "--notify") for number, url in enumerate(urls, start=1)]
 
 
 class Notifier:

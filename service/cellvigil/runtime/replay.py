@@ -33,10 +33,16 @@ class _Poll:
 
 class ReplayService(Service):
     def __init__(
-        self, socket: Socket, heads: Callable[[], Heads], summarise: Callable[[], Summary], mark: Callable[[str], str]
+        self,
+        socket: Socket,
+        heads: Callable[[], Heads],
+        summarise: Callable[[], Summary],
+        mark: Callable[[str], str],
+        resume: Callable[[], str],
     ) -> None:
+        """`mark` and `resume` return the id of the run that they concerned."""
         super().__init__(socket)
-        self._heads, self._summarise, self._mark = heads, summarise, mark
+        self._heads, self._summarise, self._mark, self._resume = heads, summarise, mark, resume
         self._polls: list[_Poll] = []
         self._last_gave = self._last_asked = -float("inf")
 
@@ -64,9 +70,9 @@ class ReplayService(Service):
             return
         if request.summary:
             self._reply(envelope, msgspec.json.encode(self._summarise()))
-        elif request.mark:
+        elif request.mark or request.resume:
             try:
-                reply = ReplayReply(self._mark(request.mark), [], 0, {})
+                reply = ReplayReply(self._mark(request.mark) if request.mark else self._resume(), [], 0, {})
             except (CellvigilError, sqlite3.Error) as error:
                 reply = ReplayReply(None, [], 0, {}, error=str(error))
             self._reply(envelope, msgspec.json.encode(reply))

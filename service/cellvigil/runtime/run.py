@@ -20,7 +20,7 @@ from cellvigil.codec import pack, unpack
 from cellvigil.errors import CellvigilError
 from cellvigil.frames import Picture
 from cellvigil.messages import Alert, Death, FrameReport, Mark, Message, Mitosis, RunStatus
-from cellvigil.model import Method
+from cellvigil.model import Method, load_model
 from cellvigil.protocol import RunSummary
 from cellvigil.runtime import catalogue, models
 from cellvigil.runtime.alerting import Alerting
@@ -70,7 +70,8 @@ class Run:
         """Begin the run `run_id`, or take up the one that `folder` holds."""
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.journal = folder, Journal(folder, create=True)
-        self._instrument, self._announce = settings.instrument, announce
+        self.settings, self._announce = settings, announce
+        self._method = ("", pack(method))  # the id of the model in use, and the method with it
         self._is_past, self.backlog_at = False, 0.0  # Unix time of the last commit from a backlog
         self._budget_bytes, self._has_lost_pictures = settings.picture_gb * 1e9, False
         self._files = ExitStack()
@@ -109,16 +110,34 @@ class Run:
     def mark(self, text: str) -> None:
         self.commit([Mark(text=text, frame=self.summary.frame, time_s=self.summary.time_s)])
 
-    def follow_model(self) -> Path | None:
-        """The folder of the taught model that the next frame gets. A change is marked."""
+    def adopt(self, settings: Settings, method: Method, config: bytes) -> None:
+        """Keep what the run's own settings file asks for. Other `settings` must come before its first analysis."""
+        with self._lock, self.journal.transaction(writes=True):
+            self.journal.put_record("run config", config)
+            if settings != self.settings:
+                self._check_settings(settings)
+                models.begin_with(self.journal, method)
+                self.settings, self._method = settings, ("", pack(method))
+
+    def follow_model(self) -> bytes:
+        """The packed method for the next frame, with the model that was last taught. A change is marked."""
         with self._lock:
             known = models.taught(self.journal)
             in_use = [known.base, *known.ids][-1]
+            if in_use == self._method[0]:
+                return self._method[1]
+            method, taught = models.given_method(self.journal), models.folder_in_use(self.folder, self.journal)
+            try:
+                self._method = in_use, pack(structs.replace(method, model=load_model(taught)) if taught else method)
+            except CellvigilError as error:
+                log.error("The run keeps the model that it has. %s", error)
+                self._method = in_use, self._method[1]
+                return self._method[1]
             if (last := self.journal.record("model marked")) != in_use.encode():
                 if last:
                     self.mark(f"model {in_use} takes over")
                 self.journal.put_record("model marked", in_use.encode())
-            return models.folder_in_use(self.folder, self.journal)
+            return self._method[1]
 
     def keep(self, field: str, frame: int, picture: Picture) -> None:
         try:
@@ -190,7 +209,7 @@ class Run:
                 self.backlog_at, alerts = time.time(), [structs.replace(alert, past=True) for alert in alerts]
             for seq, result in enumerate([*results, *alerts], start=self.seq + 1):
                 message = structs.replace(
-                    result, instrument=self._instrument, run=self.id, seq=seq, published_at=time.time()
+                    result, instrument=self.settings.instrument, run=self.id, seq=seq, published_at=time.time()
                 )
                 published.append((message, body := msgspec.json.encode(message)))
                 journal.append(seq, message.topic, body)

@@ -17,11 +17,10 @@ from cellvigil.frames import Exposure
 from cellvigil.messages import FrameReport, Unanalysed
 from cellvigil.runtime.metrics import Metrics
 from cellvigil.runtime.run import Origin, Run
-from cellvigil.runtime.workers import Outcome, Workers
+from cellvigil.runtime.workers import LONGEST_STEP_S, Outcome, Workers, WorkersLostError
 
 log = logging.getLogger(__name__)
 LARGEST_BACKLOG_BYTES = 2**31
-LONGEST_STEP_S = 120.0  # a worker that takes longer hangs; the largest image takes a tenth of this
 _ROOM_FRAMES, _ROOM_BYTES = 32, 2**29  # enough to choose fairly among; sources that can wait keep the rest
 _ATTEMPTS = 2  # on its own, since a worker's death may be nobody's fault
 _POISONED, _RETRY_EVERY = 3, 8  # after so many failures in a row, only every eighth frame of a field is tried
@@ -196,7 +195,7 @@ class Scheduler:
             self._waiting_since = time.monotonic()
         assert not isinstance(job.work, FrameReport)
         self._metrics.stages.labels("queue").observe(time.monotonic() - job.received)
-        self._flying[key] = self._workers.submit(job.run.journal.state(job.field), job.work, job.run.follow_model())
+        self._flying[key] = self._workers.submit(job.run.follow_model(), job.run.journal.state(job.field), job.work)
         self._flying[key].add_done_callback(self._on_landing)
         return True
 
@@ -216,12 +215,18 @@ class Scheduler:
         return time.monotonic() - self._waiting_since > LONGEST_STEP_S
 
     def _land(self, key: tuple[Run, str]) -> None:
-        job, future = self._queues[key][0], self._flying.pop(key)
-        self._waiting_since = time.monotonic()
-        if not future.done():
-            self._workers.kill()
+        job, future = self._queues[key][0], self._flying[key]
+        self._waiting_since, is_overdue = time.monotonic(), not future.done()
+        if is_overdue and not self._workers.end_hung():
+            if self._stopping:
+                raise WorkersLostError("The frames in hand found no worker. The same command resumes the run.")
+            return
+        del self._flying[key]
+        if is_overdue:
             self._start_over(key, TimeoutError("a worker hung"))
-        elif isinstance(error := future.exception(), BrokenExecutor):
+        elif isinstance(error := future.exception(), WorkersLostError):
+            raise error
+        elif isinstance(error, BrokenExecutor):
             self._start_over(key, error)
         elif error:
             self._fail(key, error)

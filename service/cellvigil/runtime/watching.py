@@ -92,6 +92,9 @@ class Watcher:
         is_busy = not self._own.is_done and (self._own.has_begun or not self._is_root) and self._own_turn(now, scans)
         for name, follower in list(self._followers.items()):
             try:
+                if scans and (follower.is_refused or not follower.is_done) and _wants_a_new_start(follower):
+                    follower.give_up()
+                    follower = self._followers[name] = self._new_follower(name)
                 is_busy |= not follower.is_done and follower.turn(now, scans)
             except OtherImagesError:  # Studio gives the name of a deleted acquisition to the next
                 follower.make_way(for_good=True)
@@ -103,6 +106,8 @@ class Watcher:
 
     def _own_turn(self, now: float, scans: bool) -> bool:
         try:
+            if scans:
+                self._own.wants_a_new_start()  # it cannot have one, since its run is --out itself
             return self._own.turn(now, scans)
         except CellvigilError as error:
             self._daemon.check()
@@ -224,6 +229,15 @@ class Watcher:
         with suppress(CellvigilError):
             return not saved_recording(folder).bookmarks and not is_wound_up(folder)
         return False
+
+
+def _wants_a_new_start(follower: Follower) -> bool:
+    try:
+        return follower.wants_a_new_start()
+    except CellvigilError:
+        if follower.is_refused:  # for this very reason
+            return False
+        raise
 
 
 def _last_change(folder: Path) -> float:

@@ -8,18 +8,16 @@ import time
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import loky
 import psutil
-from msgspec import structs
 
 from cellvigil.codec import pack, unpack
 from cellvigil.errors import CellvigilError
 from cellvigil.frames import Exposure, Picture
 from cellvigil.messages import FrameReport, Message
-from cellvigil.model import Method, load_model
+from cellvigil.model import Method
 
 if TYPE_CHECKING:
     from cellvigil.analysis.pipeline import Pipeline
@@ -29,7 +27,11 @@ _ONE_THREAD = dict.fromkeys(
 )
 # glibc would hand each frame's large arrays back to the system, and fault them in again for the next.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
-_method: Method  # in a worker
+LONGEST_STEP_S = 120.0  # a worker that takes longer hangs; the largest image takes a tenth of this
+
+
+class WorkersLostError(CellvigilError):
+    """No frame can be analysed any more, through no fault of its own."""
 
 
 @dataclass(frozen=True)
@@ -66,31 +68,46 @@ def step(analysis: "Pipeline", saved: bytes | None, exposure: Exposure | None) -
     return Outcome(saved, messages, seconds, picture)
 
 
-class Workers:
+class Workers(Protocol):
+    """Local processes, or a cluster."""
+
+    count: int  # of the frames that can be analysed at once
+
+    def wait_until_ready(self) -> None:
+        """Kernels are compiled, or loaded from the cache, before the first frame has to wait for them."""
+
+    def submit(self, method: bytes, saved: bytes | None, exposure: Exposure | None) -> Future[Outcome]:
+        """`method` is packed. The future raises `BrokenExecutor` if the worker died."""
+
+    def end_hung(self) -> bool:
+        """A step is overdue. True if the workers were ended for it, so that no future is to be waited for."""
+
+    def close(self, abruptly: bool = False) -> None: ...
+
+
+class LocalWorkers:
     """loky starts fresh interpreters without running the caller's script again, so that needs no `__main__` guard."""
 
-    def __init__(self, method: Method, count: int) -> None:
+    def __init__(self, method: bytes, count: int) -> None:
         self.count, self._method = count, method
         self._pool = self._new_pool()
 
     def wait_until_ready(self) -> None:
-        """Kernels are compiled, or loaded from the cache, before the first frame has to wait for them."""
-        for ready in [self._pool.submit(_report_ready) for _ in range(self.count)]:
+        for ready in [self._pool.submit(warm_up, self._method) for _ in range(self.count)]:
             ready.result()
 
-    def submit(self, saved: bytes | None, exposure: Exposure | None, taught: Path | None) -> Future[Outcome]:
-        """`taught` is the folder of a model that takes the place of the method's."""
+    def submit(self, method: bytes, saved: bytes | None, exposure: Exposure | None) -> Future[Outcome]:
         try:
-            future: Future[Outcome] = self._pool.submit(_step, saved, exposure, taught)
+            future: Future[Outcome] = self._pool.submit(run_step, method, saved, exposure)
         except loky.BrokenProcessPool:  # a worker was killed
             self._pool = self._new_pool()
-            future = self._pool.submit(_step, saved, exposure, taught)
+            future = self._pool.submit(run_step, method, saved, exposure)
         return future
 
-    def kill(self) -> None:
-        """End workers that hang. Their futures are not to be waited for."""
+    def end_hung(self) -> bool:
         self._pool.shutdown(kill_workers=True)
         self._pool = self._new_pool()
+        return True
 
     def close(self, abruptly: bool = False) -> None:
         self._pool.shutdown(kill_workers=abruptly)
@@ -102,9 +119,7 @@ class Workers:
         )
 
 
-def _begin(method: Method, daemon_pid: int) -> None:
-    global _method
-    _method = method
+def _begin(method: bytes, daemon_pid: int) -> None:
     # Ctrl-C and service managers signal the whole group. The daemon decides when its workers stop.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -112,7 +127,7 @@ def _begin(method: Method, daemon_pid: int) -> None:
     with contextlib.suppress(psutil.AccessDenied):  # the acquisition comes first
         psutil.Process().nice(getattr(psutil, "BELOW_NORMAL_PRIORITY_CLASS", 5))
     with contextlib.suppress(CellvigilError):  # the first task raises it again, where the daemon can read it
-        _analysis(None)
+        warm_up(method)
 
 
 def _die_with(pid: int) -> None:
@@ -124,15 +139,15 @@ def _die_with(pid: int) -> None:
 
 
 @lru_cache(4)
-def _analysis(taught: Path | None) -> "Pipeline":
+def _analysis(method: bytes) -> "Pipeline":
     from cellvigil.analysis.profiles import prepare
 
-    return prepare(structs.replace(_method, model=load_model(taught)) if taught else _method)
+    return prepare(unpack(method, Method))
 
 
-def _report_ready() -> None:
-    _analysis(None)
+def warm_up(method: bytes) -> None:
+    _analysis(method)
 
 
-def _step(saved: bytes | None, exposure: Exposure | None, taught: Path | None) -> Outcome:
-    return step(_analysis(taught), saved, exposure)
+def run_step(method: bytes, saved: bytes | None, exposure: Exposure | None) -> Outcome:
+    return step(_analysis(method), saved, exposure)

@@ -38,13 +38,10 @@ class EngineListener:
         self._thread = threading.Thread(target=self._serve, name="cellvigil-listener", daemon=True)
         self._thread.start()
         events = core.mda.events
-        self._connections: list[tuple[Any, Callable[..., None]]] = [
-            (events.sequenceStarted, self._on_start),
-            (events.frameReady, self._on_plane),
-            (events.sequenceFinished, self._on_finish),
-        ]
-        for signal, callback in self._connections:
-            signal.connect(callback)
+        self._connections: list[tuple[Any, Callable[..., None]]] = []
+        self._connect(events.sequenceStarted, self._on_start)
+        self._connect(events.frameReady, self._on_plane)
+        self._connect(events.sequenceFinished, self._on_finish)
 
     def drain(self, timeout_s: float | None = None) -> bool:
         """Wait until all that the engine has sent so far is delivered."""
@@ -57,6 +54,10 @@ class EngineListener:
             signal.disconnect(callback)
         self._work.put(None)
         self._thread.join()
+
+    def _connect(self, signal: Any, callback: Callable[..., None]) -> None:
+        signal.connect(callback)
+        self._connections.append((signal, callback))
 
     def _on_start(self, _: MDASequence, summary: Mapping[str, Any]) -> None:
         self._work.put(partial(self._start, summary))
@@ -86,10 +87,13 @@ class EngineListener:
         # A run opens at its first plane, so that a listener can join an acquisition that is under way.
         run, assembler = self._run = self._run or (new_run_id(), Assembler(plane.event.sequence, self._summary))
         for frame in assembler.add(plane):
-            self._deliver(Parcel(run, frame))
+            self._pass_on(Parcel(run, frame))
+
+    def _pass_on(self, parcel: Parcel) -> None:
+        self._deliver(parcel)
 
     def _finish(self) -> None:
         if self._run:
             (run, assembler), self._run = self._run, None
             for frame in [*assembler.finish(), None]:
-                self._deliver(Parcel(run, frame))
+                self._pass_on(Parcel(run, frame))

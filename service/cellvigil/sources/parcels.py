@@ -9,13 +9,17 @@ from typing import Annotated
 from msgspec import Meta, Raw, Struct
 
 from cellvigil.frames import Frame, SafeName
+from cellvigil.protocol import LONGEST_MARK
+from cellvigil.settings import LARGEST_RUN_FILE
 
 _NOTHING = Raw(b"\xc0")
 
 
 class Parcel(Struct, frozen=True):
     run: SafeName
-    frame: Frame | None  # None at the end of the run
+    frame: Frame | None  # None for a mark, and at the end of the run
+    mark: Annotated[str, Meta(max_length=LONGEST_MARK)] = ""
+    config: Annotated[bytes, Meta(max_length=LARGEST_RUN_FILE)] = b""  # the run's own settings file
 
 
 class Dispatch(Struct, frozen=True):
@@ -33,3 +37,4 @@ class Receipt(Struct, frozen=True):
     problem: str = ""  # the latest reason why this sender's frames could not be analysed
     has_room: bool = True  # for another parcel
     has_space: bool = True  # on its disk
+    rules: tuple[str, ...] = ()  # of alerts; none from a daemon that is too old to take marks

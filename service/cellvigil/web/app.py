@@ -66,23 +66,29 @@ class _Runs:
         return self._folders.get(run_id) or abort(404, "There is no such run.")
 
 
-def dashboard(out: Path, has_token: bool = False) -> Flask:
-    """Of the run in `out`, or of all that have a folder there."""
-    app, runs, trainer = Flask(__name__), _Runs(out.resolve()), teaching.Trainer()
+def guarded_app(page: str, has_token: bool) -> Flask:
+    """One that serves the static file `page` at its root."""
+    app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = 2**16
     app.before_request(lambda: _refuse_other_pages(has_token))
     app.after_request(_with_headers)
-    app.register_error_handler(HTTPException, lambda error: _json({"error": error.description}, error.code))
+    app.register_error_handler(HTTPException, lambda error: json_response({"error": error.description}, error.code))
     for kind in (CellvigilError, msgspec.DecodeError, UnicodeDecodeError):
-        app.register_error_handler(kind, lambda error: _json({"error": str(error)}, 400))
-    app.add_url_rule("/", "page", lambda: app.send_static_file("index.html"))
-    app.add_url_rule("/api/runs", "runs", lambda: _json({"runs": runs.listed()}))
+        app.register_error_handler(kind, lambda error: json_response({"error": str(error)}, 400))
+    app.add_url_rule("/", "page", lambda: app.send_static_file(page))
+    return app
+
+
+def dashboard(out: Path, has_token: bool = False) -> Flask:
+    """Of the run in `out`, or of all that have a folder there."""
+    app, runs, trainer = guarded_app("index.html", has_token), _Runs(out.resolve()), teaching.Trainer()
+    app.add_url_rule("/api/runs", "runs", lambda: json_response({"runs": runs.listed()}))
 
     def route(path: str, handler: Callable[..., Any], method: str = "GET") -> None:
         def respond(run_id: str, **parts: object) -> Response:
             with open_run(runs.folder(run_id)) as run:
                 answer = handler(run, *parts.values())
-                return answer if isinstance(answer, Response) else _json(answer or trainer.state(run))
+                return answer if isinstance(answer, Response) else json_response(answer or trainer.state(run))
 
         app.add_url_rule(f"/api/runs/<run_id>/{path}", f"{method} {path}", respond, methods=[method])
 
@@ -122,7 +128,7 @@ def _with_headers(response: Response) -> Response:
     return response
 
 
-def _json(content: object, status: int | None = 200) -> Response:
+def json_response(content: object, status: int | None = 200) -> Response:
     return Response(msgspec.json.encode(content), status, mimetype="application/json")
 
 
