@@ -2,14 +2,20 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 from cellvigil.messages import json_schema
+from cellvigil.model import shipped_model
 from cellvigil.results.tables import COLUMNS
 from cellvigil.runtime.acquisition import load_sequence
+from cellvigil.runtime.daemon import method_of
 from cellvigil.runtime.run import RULES
+from cellvigil.runtime.run_config import FILE, RunConfig
 from cellvigil.settings import SETTING_TYPES, make_settings, option_name
 from cellvigil.sources.platemap import read_plate_map
+from cellvigil.sources.reactions import read_reactions
+from cellvigil.web.fleet import read_fleet
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -18,9 +24,9 @@ def page(name):
     return (DOCS / name).read_text(encoding="utf-8")
 
 
-def example(name, language, folder):
+def example(name, language, folder, number=0):
     path = folder / f"example.{language}"
-    path.write_text(re.search(rf"```{language}\n(.*?)```", page(name), re.DOTALL)[1], encoding="utf-8")
+    path.write_text(re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)[number], encoding="utf-8")
     return path
 
 
@@ -45,3 +51,16 @@ def test_the_example_files_are_read(tmp_path):
     assert make_settings({}, example("settings.md", "toml", tmp_path)).interval == 600
     assert load_sequence(example("sources.md", "yaml", tmp_path)).sizes["t"] == 432
     assert read_plate_map(example("alerts.md", "csv", tmp_path)).wells["A1"].control
+    assert read_fleet(example("deployment.md", "toml", tmp_path))["Ti2"].keys == tmp_path / "keys" / "ti2"
+    reactions = read_reactions(example("sources.md", "toml", tmp_path))
+    reactions.check_triggers(RULES)
+    assert [(reaction.images, reaction.pause) for reaction in reactions.react] == [(20, False), (1, False), (0, True)]
+
+
+def test_the_example_of_a_runs_own_settings(tmp_path):
+    example("settings.md", "toml", tmp_path, 1).rename(tmp_path / FILE)
+    shutil.copytree(shipped_model("adherent"), tmp_path / "hela")
+    base = make_settings({"contacts": example("settings.md", "toml", tmp_path, 2), "models": tmp_path})
+    config = RunConfig(tmp_path, base, method_of(base), method_of)
+    config.follow(None)
+    assert (config.settings.model, list(config.addresses)) == (tmp_path / "hela", ["imaging"])

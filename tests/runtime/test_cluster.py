@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import dask
+import distributed  # noqa: F401 - its defaults must be in place before the configuration is changed
 import psutil
 import pytest
 import trustme

@@ -1,7 +1,11 @@
 """`serve` in a process of its own, fed through `attach` by the real engine."""
 
 import json
+import re
+import shutil
+import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import jsonschema
@@ -106,6 +110,16 @@ def test_a_late_reader_that_keeps_its_cursor_gets_each_message_once(served):
         assert not list(second.poll(0.05))
 
 
+def test_the_manuals_javascript_subscriber(served, reference):
+    if not shutil.which("node") or subprocess.run(["node", "-e", "require('zeromq')"], capture_output=True).returncode:
+        pytest.skip("Node.js is missing, or NODE_PATH does not lead to its package zeromq")
+    page = (Path(__file__).parents[2] / "docs" / "messages.md").read_text(encoding="utf-8")
+    script = re.search(r"```js\n(.*?)```", page, re.DOTALL)[1].replace("tcp://127.0.0.1:5557", served.replay)
+    events = [f"{e['kind']} {e['field']} {e['frame']}\n" for e in table(reference, "events")]
+    with running(["node", "-e", script]) as node:
+        assert sorted(node.stdout.readline() for _ in events) == sorted(events)
+
+
 def test_listen_and_status(served):
     lines = run_cli(
         "listen", "event/death/", "--replay", served.replay, "--run", served.folder.name
@@ -124,6 +138,10 @@ def test_metrics_and_health(served, reference):
     assert samples["events_total", "mitosis"] + samples["events_total", "death"] == len(table(reference, "events"))
     assert samples[("queue_depth",)] == 0 < samples[("last_frame_age_seconds",)]
     assert samples["live_cells", "p0"] > 30
+    assert ("info", "Ti2") in {name[:2] for name in samples}
+    page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text(encoding="utf-8")
+    names = {re.sub("_(bucket|count|sum)$", "", name) for name, *_ in samples if not name.endswith("_created")}
+    assert names | {"alert_firing"} == set(re.findall(r"^\| `([a-z_]+[a-z])` \|", page, re.MULTILINE))
     assert json.loads(fetch(f"http://{served.http}/healthz"))["instrument"] == "Ti2"
 
 

@@ -44,7 +44,7 @@ class Cluster:
             raise CellvigilError(f"Cannot join the Dask scheduler at {address} ({error}). {remedy}") from error
         self._client: Any = client
         self._address, self._method, self._most = address, method, most
-        self._tasks, self._killed = self._client.get_executor(pure=False), distributed.KilledWorker
+        self._killed = distributed.KilledWorker
         self._closing, self.count = threading.Event(), 1
         self._count_threads()
         threading.Thread(target=self._keep_counting, name="cellvigil-cluster", daemon=True).start()
@@ -67,27 +67,30 @@ class Cluster:
         self._client.close()
 
     def _submit(self, function: Callable[..., T], *arguments: object) -> Future[T]:
+        """A thread waits for each task. The futures of Dask's own executor never end if fetching a result fails."""
         outcome: Future[T] = Future()
 
-        def lost(cause: str) -> None:
-            outcome.set_exception(WorkersLostError(f"{cause}. The same command then resumes the run."))
-
-        def land(task: Future[T]) -> None:
-            if task.cancelled():
-                lost(gone)
-            elif (error := task.exception()) is None:
+        def attend() -> None:
+            task = None
+            try:
+                task = self._client.submit(_guarded, _VERSION, LONGEST_STEP_S, function, *arguments, pure=False)
                 outcome.set_result(task.result())
-            elif isinstance(error, ImportError):
-                lost(f"The cluster cannot run this cellvigil ({error}). Install {_VERSION} on all its machines")
-            else:
-                outcome.set_exception(BrokenExecutor(str(error)) if isinstance(error, self._killed) else error)
+            except BaseException as error:  # a cancellation is no Exception
+                outcome.set_exception(self._explain(error, has_run=task is not None and task.status == "error"))
 
-        gone = f"The Dask scheduler at {self._address} is gone. Start it again"
-        try:
-            self._tasks.submit(_guarded, _VERSION, LONGEST_STEP_S, function, *arguments).add_done_callback(land)
-        except Exception:  # what Dask raises depends on how far its client has got in closing
-            lost(gone)
+        threading.Thread(target=attend, name="cellvigil-task", daemon=True).start()
         return outcome
+
+    def _explain(self, error: BaseException, has_run: bool) -> BaseException:
+        if isinstance(error, self._killed):
+            return BrokenExecutor(str(error))
+        if isinstance(error, ImportError):
+            cause = f"The cluster cannot run this cellvigil ({error}). Install {_VERSION} on all its machines"
+        elif not has_run:
+            cause = f"The Dask scheduler at {self._address} is gone ({type(error).__name__}). Start it again"
+        else:
+            return error
+        return WorkersLostError(f"{cause}. The same command then resumes the run.")
 
     def _count_threads(self) -> None:
         with suppress(Exception):  # the tasks tell of a scheduler that is gone
