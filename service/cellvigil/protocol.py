@@ -12,7 +12,7 @@ from cellvigil.keys import Keys
 LONGEST_WAIT_S, LONGEST_MARK = 30.0, 500
 
 
-class ReplayRequest(Struct, frozen=True, forbid_unknown_fields=True):
+class ReplayRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):  # for older daemons
     run: str | None = None  # None for the newest
     after: Annotated[int, Meta(ge=0, lt=2**62)] = 0
     prefixes: list[str] = []  # of topics; none for all

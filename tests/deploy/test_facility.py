@@ -93,7 +93,7 @@ def facility(analysis, tmp_path_factory):
         idle["intake"] = address("intake")
         start(*command("serve", "--out", "served", "--keys", "idle", "--instrument", IDLE, *options(idle)))
         start(*command("fleet", "fleet.toml", "--http", fleet))
-        # Prometheus begins to scrape after five seconds. One worker makes the demo last well beyond that.
+        eventually(lambda: (reply := ask(f"http://{prometheus}/api/v1/query?query=up")) and reply["data"]["result"])
         plate = start(
             *command("demo", "--fast", "--workers", 1, "--keys", "demo", "--instrument", DEMO, *options(demo))
         )

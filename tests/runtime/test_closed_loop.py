@@ -99,7 +99,7 @@ def test_an_alert_pauses_acquire_until_it_is_resumed(analysis, tmp_path):
         (thread := threading.Thread(target=run_acquisition, args=arguments)).start()
         eventually(lambda: any(isinstance(m, cellvigil.Mark) for m in heard))
         assert core.mda.is_paused()
-        assert sum(isinstance(m, cellvigil.FrameReport) for m in heard) < 8
+        assert sum(isinstance(m, cellvigil.FrameReport) for m in heard) <= 5
         control.resume(replay)
         thread.join()
     assert [row["text"] for row in table(tmp_path, "marks")] == [

@@ -41,10 +41,9 @@ def facility(analysis, tmp_path):
     authority, port = trustme.CA(), free_addresses("http")["http"].rpartition(":")[2]
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
-    env = {"DASK_DISTRIBUTED__COMM__TLS__CA_FILE": str(tmp_path / "ca.pem")} | {
-        f"DASK_DISTRIBUTED__COMM__TLS__{role}__CERT": str(tmp_path / "own.pem")
-        for role in ("SCHEDULER", "WORKER", "CLIENT")
-    }
+    files = {"ca-file": "ca.pem"} | {f"{role}.cert": "own.pem" for role in ("scheduler", "worker", "client")}
+    config = {f"distributed.comm.tls.{key}": str(tmp_path / name) for key, name in files.items()}
+    env = {"DASK_" + key.replace(".", "__").replace("-", "_").upper(): path for key, path in config.items()}
     address = f"tls://127.0.0.1:{port}"
     with ExitStack() as stack:
 
@@ -55,9 +54,7 @@ def facility(analysis, tmp_path):
             return start("worker", address, "--nthreads", "1", "--no-nanny", "--local-directory", str(tmp_path))
 
         head, workers = start("scheduler", "--port", port), [add_worker(), add_worker()]
-        stack.enter_context(
-            dask.config.set({"distributed.comm.tls": dask.config.collect_env(env)["distributed"]["comm"]["tls"]})
-        )
+        stack.enter_context(dask.config.set(config))
         eventually(lambda: any(c.laddr.port == int(port) for c in head.net_connections()))
         yield SimpleNamespace(address=address, head=head, workers=workers, add_worker=add_worker)
 

@@ -77,6 +77,8 @@ class Cluster:
                 outcome.set_result(task.result())
             except BaseException as error:  # a cancellation is no Exception
                 outcome.set_exception(self._explain(error, has_run=task is not None and task.status == "error"))
+            if task is not None:
+                task.release()  # or the cluster would hold it until the garbage is collected
 
         threading.Thread(target=attend, name="cellvigil-task", daemon=True).start()
         return outcome

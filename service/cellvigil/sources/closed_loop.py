@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -67,7 +67,7 @@ class ClosedLoop(EngineListener):
         self._views: dict[str, dict[str, dict[int, View]]] = defaultdict(dict)  # by field, channel and z
         self._newest: dict[str, int] = {}  # each field's frame
         self._bursts: dict[tuple[str, Reaction], _Burst] = {}
-        self._light: dict[str, deque[tuple[float, float]]] = defaultdict(deque)  # by field: monotonic time, ms
+        self._light: dict[str, list[tuple[float, float]]] = defaultdict(list)  # by field: monotonic time, ms
         self._in_the_dark: set[str] = set()  # fields of which it has been said that their budget is spent
         self._last_preset: Preset | None = None
         self._event_began = self._slowest_s = 0.0
@@ -84,6 +84,8 @@ class ClosedLoop(EngineListener):
 
     def _on_event(self, _: MDAEvent) -> None:
         self._event_began = time.monotonic()
+        if self._is_pausing:  # it was overlooked; one that is asked for during an event never is
+            self._core.mda.set_paused(True)
 
     def _on_plane(self, image: Image, event: MDAEvent, meta: Mapping[str, Any]) -> None:
         if self._event_began:  # a hardware sequence has many planes to one event
@@ -104,7 +106,8 @@ class ClosedLoop(EngineListener):
         try:
             if not self._can_afford(burst.field, burst.view):
                 raise CellvigilError("its light budget is spent")
-            self._light[burst.field].append((now, burst.view.exposure_ms))
+            recent = [(at, ms) for at, ms in self._light[burst.field] if at > now - _BUDGET_S]
+            self._light[burst.field] = [*recent, (now, burst.view.exposure_ms)]
             plane = take_extra(self._core, burst.view, self._last_preset, upcoming)
         except Exception as error:  # raised here, it would abort the acquisition
             burst.due_at = float("inf")
@@ -115,7 +118,7 @@ class ClosedLoop(EngineListener):
             self._work.put(partial(self._save, burst, plane))
 
     def _can_afford(self, field: str, view: View) -> bool:
-        spent_ms = sum(ms for at, ms in self._light[field].copy() if at > time.monotonic() - _BUDGET_S)
+        spent_ms = sum(ms for at, ms in self._light.get(field, []) if at > time.monotonic() - _BUDGET_S)
         return spent_ms + view.exposure_ms <= self._reactions.light_budget_ms
 
     def _on_pause(self, is_paused: bool) -> None:
