@@ -12,13 +12,14 @@ from cellvigil.keys import Keys
 LONGEST_WAIT_S, LONGEST_MARK = 30.0, 500
 
 
-class ReplayRequest(Struct, frozen=True, forbid_unknown_fields=True):
+class ReplayRequest(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):  # for older daemons
     run: str | None = None  # None for the newest
     after: Annotated[int, Meta(ge=0, lt=2**62)] = 0
     prefixes: list[str] = []  # of topics; none for all
     wait_s: Annotated[float, Meta(ge=0, le=LONGEST_WAIT_S)] = 1.0  # for a first message, if there is none yet
     summary: bool = False  # ask for a `Summary` instead
     mark: Annotated[str, Meta(min_length=1, max_length=LONGEST_MARK)] | None = None  # journal this instead
+    resume: bool = False  # end the pause of `acquire` instead
 
 
 class ReplayReply(Struct, frozen=True):
