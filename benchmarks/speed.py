@@ -1,6 +1,6 @@
 """Time per frame by stage, latency from frame to subscriber, and peak memory, beside a baseline.
 
-    python benchmarks/speed.py [FRAMES --pixel-size UM --interval TIME] [--baseline SCRIPT]
+    python benchmarks/speed.py [FRAMES --pixel-size UM --interval TIME] [--profile NAME] [--baseline SCRIPT]
 
 Without FRAMES, a simulated movie is used. The baseline is run as `python SCRIPT FRAMES OUT`.
 Needs the `benchmark` extra, Linux or macOS, and an otherwise idle machine.
@@ -28,7 +28,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import cellvigil
 from cellvigil.messages import decode
 from cellvigil.simulation.microscope import virtual_microscope
-from cellvigil.simulation.scenes import plain_scene
+from cellvigil.simulation.plate import scene_of
 from cellvigil.sources.recording import read_frames
 
 CELLVIGIL = [sys.executable, "-m", "cellvigil"]
@@ -90,11 +90,11 @@ def run_live(movie: np.ndarray, calibration: list[object], period_s: float, out:
                 print(f"  {sample.labels['stage']:<12}{1000 * sample.value / len(movie):7.1f}")
 
 
-def simulate(folder: Path, shape: tuple[int, int], cells: int, frames: int) -> float:
-    scene = plain_scene(shape, cells, seed=0)
-    folder.mkdir()
+def simulate(folder: Path, shape: tuple[int, int], cells: int, frames: int, profile: str = "adherent") -> float:
+    scene = scene_of(profile, shape, cells, seed=0)
+    folder.mkdir(parents=True)
     for frame in range(frames):
-        scene.culture.advance(600)
+        scene.advance(600)
         tifffile.imwrite(folder / f"{frame:04d}.tif", scene.snap()[0])
     return scene.optics.pixel_size_um
 
@@ -104,6 +104,7 @@ def main() -> None:
     parser.add_argument("frames", type=Path, nargs="?")
     parser.add_argument("--pixel-size", type=float)
     parser.add_argument("--interval", default="10min")
+    parser.add_argument("--profile", default="adherent")
     parser.add_argument("--baseline", type=Path)
     parser.add_argument(
         "--simulate", type=int, nargs=4, default=(1392, 1040, 500, 40), metavar=("WIDTH", "HEIGHT", "CELLS", "FRAMES")
@@ -113,10 +114,11 @@ def main() -> None:
         scratch, frames, pixel_size = Path(name), options.frames, options.pixel_size
         if frames is None:
             width, height, cells, count = options.simulate
-            frames, pixel_size = scratch / "simulated", simulate(scratch / "simulated", (height, width), cells, count)
+            frames = scratch / "simulated"
+            pixel_size = simulate(frames, (height, width), cells, count, options.profile)
         movie = np.array([frame.channels["0"] for frame in read_frames(frames)])
         print(f"{frames.name}: {len(movie)} frames of {movie.shape[2]} x {movie.shape[1]} px\n")
-        calibration = ["--pixel-size", pixel_size, "--interval", options.interval]
+        calibration = ["--pixel-size", pixel_size, "--interval", options.interval, "--profile", options.profile]
         analyze = [*CELLVIGIL, "analyze", "--workers", 1, *calibration, "--out"]
         tifffile.imwrite(scratch / "one.tif", movie[0, :64, :64])
         run_measured([*analyze, scratch / "warm", scratch / "one.tif"])  # compiles, if no run has yet

@@ -70,11 +70,13 @@ def classic(data: Path) -> Model:
 
 def suspension(_: Path) -> Model:
     movies = []
-    for seed in range(50):
+    for seed in range(90):
         scene, interval_s = suspension_scene((150, 150), seed), (60, 120, 300, 300, 600)[seed % 5]
-        scene.culture.death_rate = 0.05 / HOUR
+        scene.culture.death_rate = 0.08 / HOUR
+        for cell in scene.culture.cells:
+            cell.remaining /= 2  # for more divisions
         movies.append(shoot("suspension", scene, min(90, 18_000 // interval_s), interval_s))
-    stills = untracked([still for movie in movies for still in (movie.stills[10], movie.stills[-1])])
+    stills = untracked([movie.stills[frame] for movie in movies for frame in (10, 20, -1)])
     return taught(Model(b"", blank_weights("suspension", "four-hcrfs")), stills, [c for m in movies for c in m.clips])
 
 
@@ -88,7 +90,7 @@ def fluorescence(_: Path) -> Model:
         stills += movie.stills[6::12]
         tracked += movie.stills[:8]
         clips.append(movie.clips[0])
-    for seed in range(100, 260):
+    for seed in range(100, 400):
         stills += shoot("fluorescence", FluorescentScene((260, 260), seed, seed % 2 == 0), 1, 3600).stills
     model = taught(Model(b"", blank_weights("fluorescence")), untracked(stills))
     return taught(LinkLearner(model, tracked).fit(model, None), clips=clips)

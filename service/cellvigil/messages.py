@@ -42,6 +42,12 @@ class FrameReport(AboutFrame, frozen=True, kw_only=True, tag="frame"):
     brightness: float | None = None  # the median pixel value; also of a frame that its looks got rejected
     focus: float | None = None  # sharpness, as a share of the field's best of late
     decided_through: int | None = None  # the newest frame for which events can have been decided
+    doubt: float | None = None  # the share of what was found that the model is unsure of; None among few cells
+
+    @property
+    def is_unfamiliar(self) -> bool:
+        """On cells that a model knows, `doubt` stays under a half."""
+        return (self.doubt or 0) > 0.6
 
     @property
     def topic(self) -> str:

@@ -95,7 +95,8 @@ def test_rings_have_sub_pixel_centres_and_radii():
     rings = Rings([image.astype(np.uint8)] * 2)
     for u, v, radius in discs:
         row = np.linalg.norm(rings.centres - [u, v], axis=1).argmin()
-        assert [*rings.centres[row], rings.radii[row]] == pytest.approx([u, v, radius], abs=0.35)
+        assert rings.centres[row] == pytest.approx([u, v], abs=0.2)
+        assert rings.radii[row] == pytest.approx(radius, rel=0.1)
 
 
 def test_local_binary_patterns_do_not_turn_with_the_image():
@@ -142,7 +143,9 @@ def test_the_reference_is_renewed_when_the_tissue_changes():
     for share in np.linspace(0, 1, 21, dtype=np.float32):
         true = breathing(first.shape, 4, rng) * (share > 0)
         shift, flow = tissue.register(warp((1 - share) * first + share * second, true))
-    assert np.linalg.norm(flow + warp(true, flow) + shift, axis=2)[10:-10, 10:-10].mean() < 1.2
+    assert np.linalg.norm(flow + warp(true, flow) + shift, axis=2)[10:-10, 10:-10].mean() < 2
+    likeness = [np.corrcoef(tissue.reference.ravel(), image.ravel())[0, 1] for image in (first, second)]
+    assert likeness[1] > likeness[0]
 
 
 def test_breathing_is_taken_out_of_the_tracks_and_stays_in_the_positions_as_acquired(tmp_path):

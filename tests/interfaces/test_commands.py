@@ -123,3 +123,10 @@ def test_bad_input_gets_one_line(analysis, mess, movie_folder, line, complaint):
     (said,) = result.stderr.splitlines()
     assert complaint in said
     assert not (mess / "R/journal.sqlite").exists()
+
+
+def test_preview_says_when_the_model_does_not_know_the_cells(movie_folder, tmp_path):
+    said = [
+        run_cli("preview", movie_folder / "t0.tif", "--pixel-size", um, "--out", tmp_path).stderr for um in (1.3, 5)
+    ]
+    assert ["cellvigil train" in text for text in said] == [False, True]

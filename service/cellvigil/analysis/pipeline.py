@@ -40,6 +40,7 @@ from cellvigil.profiles import model_pixel_um
 
 _ROUNDS_UP, _SPREADS_OUT = 0.7, 0.3  # P(rounded); the gap between them keeps one cell from being announced again
 _JPEG_QUALITY = 80
+_SURE, _LEAST_FOR_DOUBT = 0.6, 20  # a score; cells
 _PROBATION_STEPS, _PROBATION_SCORE = 3, 0.42  # a new track's first frames must average this, unseen ones as 0
 
 
@@ -234,6 +235,7 @@ class Pipeline:
         spread, rounded, dead = np.bincount(states, minlength=3).tolist()
         confluence = round(float(cells.areas.sum() / seen.view.size.prod()), 4)
         header = seen.view.stamp.header()
+        is_judged = len(cells) >= _LEAST_FOR_DOUBT and self._profile != "wound"  # whose area needs no cells
         return [
             FrameReport(
                 **header,
@@ -242,6 +244,7 @@ class Pipeline:
                 dead=dead,
                 rounded=rounded,
                 confluence=confluence,
+                doubt=round(float(np.mean(cells.scores < _SURE)), 2) if is_judged else None,
                 brightness=state.quality.brightness,
                 focus=state.quality.focus,
                 decided_through=state.stain.decided_through(state.lineage.frame)

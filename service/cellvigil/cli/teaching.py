@@ -27,7 +27,7 @@ def train(path: Path, settings: Settings, **options: Any) -> None:
         lesson = retrain_run(path, settings.out, course.fine_tune, console.print)
     for kind, trial in lesson.trials.items():
         before, after = (f"F1 {figures['f1']:.3f} ({figures['errors']} wrong)" for figures in trial.values())
-        print(f"{_NAMES[kind]}: {before} before, {after} after.")
+        print(f"{_NAMES[kind]}: {before} before, {after} after." + " They are left out." * (kind in lesson.left_out))
     if not (lesson.is_no_worse or course.edcrf):
         print(
             "The new model is worse, so the old one stays" + (f": {settings.out} has a copy." if settings.out else ".")

@@ -45,7 +45,7 @@ class Narrator:
         hidden = frames is None or not console.is_terminal
         self._bar = Progress(*columns, console=console, transient=True, refresh_per_second=4, disable=hidden)
         self._task, self._is_daemon = self._bar.add_task("", total=frames), frames is None
-        self._last_reasons: dict[str, str] = {}
+        self._last_reasons, self._has_doubted = dict[str, str](), False
 
     @contextmanager
     def shown(self) -> Iterator["Narrator"]:
@@ -62,6 +62,12 @@ class Narrator:
                         f"{message.label}, frame {message.frame}: {message.status}, {message.reason}", style="yellow"
                     )
                 self._last_reasons[message.field] = kind
+                if message.is_unfamiliar and not self._has_doubted:
+                    self._has_doubted = True
+                    remedy = "Check the pixel size and --profile, or teach it with `cellvigil train`."
+                    console.print(
+                        f"{message.label} looks unlike anything that the model knows. {remedy}", style="yellow"
+                    )
             case Alert():
                 style = "bold red" if message.state == "firing" else "green"
                 console.print(

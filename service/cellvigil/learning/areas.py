@@ -46,18 +46,16 @@ class AreaLearner:
     def fit(self, model: Model, kept_back: int | None) -> Model:
         features, targets, weights = self._features, self._targets[:, None], 1.0 * (self._folds != kept_back)
         if model.weights.profile == "wound":
-            return model.with_learned("area", fit_perceptron(features, targets, self._known, (8,), 0.003, weights))
-        weights *= np.where(targets[:, 0] == 1, 2, 1)  # myotubes are the smaller class, and `tidy` only takes away
+            return model.with_learned("area", fit_perceptron(features, targets, self._known, (16,), 0.01, weights))
         if self._known:
             return model.with_learned("area", fit_perceptron(features, targets, self._known, (), 0.01, weights, True))
         mean, spread = features.mean(axis=0), np.maximum(features.std(axis=0), 0.01)
         basis = np.linalg.svd((features[::5] - mean) / spread, full_matrices=False)[2][:_COMPONENTS].T
-        svm = fit_perceptron((features - mean) / spread @ basis, targets, None, (), 0.1, weights, is_svm=True)
-        # Both steps are linear, so they are saved as one.
+        svm = fit_perceptron((features - mean) / spread @ basis, targets, None, (16,), 0.002, weights, is_svm=True)
+        # The projection and the first layer are both linear, so they are saved as one.
         slopes, bias = svm.layers[0][:-1] / svm.spread[:, None], svm.layers[0][-1]
-        return model.with_learned(
-            "area", Perceptron(mean, spread, [np.vstack([basis @ slopes, bias - svm.mean @ slopes])])
-        )
+        first = np.vstack([basis @ slopes, bias - svm.mean @ slopes])
+        return model.with_learned("area", Perceptron(mean, spread, [first, *svm.layers[1:]]))
 
     def score(self, model: Model, fold: int | None) -> Score:
         """In pixels."""

@@ -64,11 +64,16 @@ class SplitLearner:
     def fit(self, model: Model, kept_back: int | None) -> Model:
         chosen, known = self._folds != kept_back, model.weights.knows("dead")
         looks, dead = self._looks[chosen], self._dead[chosen, None]
-        svm, is_unlabelled = fit_perceptron(looks, dead, known, variance=_VARIANCE, is_svm=True), np.isnan(dead[:, 0])
+        hidden = (16,) if model.weights.profile == "suspension" else ()  # its cells may shrink, or swell and fade
+        worth = np.where(dead[:, 0] == 1, np.sqrt(np.sum(dead == 0) / max(np.sum(dead == 1), 1)).clip(1, 6), 1)
+        svm, is_unlabelled = (
+            fit_perceptron(looks, dead, known, hidden, _VARIANCE, worth, is_svm=True),
+            np.isnan(dead[:, 0]),
+        )
         for share in (0.03, 0.1, 0.3) if is_unlabelled.any() else ():
-            weights = np.where(is_unlabelled, share * min(1, (~is_unlabelled).sum() / is_unlabelled.sum()), 1)
+            weights = np.where(is_unlabelled, share * min(1, (~is_unlabelled).sum() / is_unlabelled.sum()), worth)
             guessed = np.where(np.isnan(dead), svm(looks) > 0, dead)
-            svm = fit_perceptron(looks, guessed, known, variance=_VARIANCE, weights=weights, is_svm=True)
+            svm = fit_perceptron(looks, guessed, known or svm, hidden, _VARIANCE, weights, is_svm=True)
         return model.with_learned("dead", svm)
 
 

@@ -12,7 +12,7 @@ from cellvigil.analysis.detection.heads import EVENT_SPAN_S
 from cellvigil.analysis.detection.proposals import traits_of
 from cellvigil.analysis.events.cascade import score
 from cellvigil.analysis.observation import Observation, follow_ahead, take
-from cellvigil.analysis.parts import finder_of
+from cellvigil.analysis.parts import PROPOSERS, finder_of
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Floats, Image, Ints
 from cellvigil.learning.clips import EVENT_RADIUS_PX, Clip
@@ -118,7 +118,7 @@ class DivisionLearner:
     def fit(self, model: Model, kept_back: int | None) -> Model:
         if not (chosen := [example for example in self._examples if example.clip.fold != kept_back]):
             return model
-        if model.weights.profile in ("classic", "fluorescence"):
+        if model.weights.profile in PROPOSERS:
             looks, targets = map(np.concatenate, zip(*(part for e in chosen for part in e.traits()), strict=True))
             known = model.weights.knows("traits")
             variance = 0.01 if not known or np.nansum(targets[:, 1]) > 300 else 0.001

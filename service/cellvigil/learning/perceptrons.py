@@ -10,7 +10,7 @@ from scipy.special import expit
 from cellvigil.arrays import Floats
 from cellvigil.model import Perceptron
 
-MOST_EXAMPLES = 120_000
+MOST_EXAMPLES = 240_000
 
 
 def fit_perceptron(

@@ -15,6 +15,7 @@ from cellvigil.model import Model, Perceptron
 
 _HIDDEN, _MOST_FOR_A_DOT = (32,), 3
 _EDGE_PX = 4
+_VARIANCES = {"classic": 0.004, "suspension": 0.03, "fluorescence": 0.2}  # about a known model; less for more features
 
 
 class ProposalLearner:
@@ -27,7 +28,10 @@ class ProposalLearner:
         self._features, self._targets, self._weights, self._folds = map(np.concatenate, zip(*parts, strict=True))
 
     def fit(self, model: Model, kept_back: int | None) -> Model:
-        weights, variance = self._weights * (self._folds != kept_back), 0.2 if self._known else 0.05
+        weights, variance = (
+            self._weights * (self._folds != kept_back),
+            _VARIANCES[model.weights.profile] if self._known else 0.05,
+        )
         scorer = fit_perceptron(self._features, self._targets[:, None], self._known, _HIDDEN, variance, weights)
         return model.with_learned("cells", scorer)
 
@@ -40,10 +44,12 @@ def _targets(proposals: Proposals, still: Still, radius: float, known: Perceptro
     targets, rows = np.where(is_unclear | (owners >= 0), UNKNOWN, 0), np.flatnonzero(owners >= 0)
     if still.radii is not None:
         liking[rows] = -np.abs(np.log(proposals.radii[rows] / still.radii[still.answers][owners[rows]]))
-        targets[rows[liking[rows] < -0.45]] = 0
+        targets[rows[liking[rows] < -0.4]] = 0
     rows = rows[np.lexsort((-liking[rows], owners[rows]))]
-    rank = np.arange(len(rows)) - np.searchsorted(owners[rows], owners[rows])
-    targets[rows[(rank == 0) | (rank < _MOST_FOR_A_DOT) & (targets[rows] != 0)]] = 1
+    best = np.searchsorted(owners[rows], owners[rows])
+    is_liked = (np.arange(len(rows)) - best < _MOST_FOR_A_DOT) & (liking[rows] > liking[rows[best]] - 2)
+    is_alone = (best == np.arange(len(rows))) & (liking[rows] > -0.8)
+    targets[rows[is_liked & ((targets[rows] != 0) | is_alone)]] = 1
     size = np.array(still.images[0].shape[::-1])
     at_edge = ((proposals.centres < _EDGE_PX) | (proposals.centres > size - 1 - _EDGE_PX)).any(axis=1)
     weights = np.where(at_edge & (targets == 0), 0.3, 1.0)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec import Struct, structs
 
@@ -44,6 +44,7 @@ class Lesson(Struct, frozen=True):
     model: str  # the new one's id
     trials: dict[str, dict[str, dict[str, float]]]  # kind of label -> before or after -> figures
     is_no_worse: bool
+    left_out: list[str]  # the kinds that made it worse, and that it has not learned
 
 
 def teach(
@@ -56,15 +57,29 @@ def teach(
     model, subjects = learn(method, material, cell_learner, say)
     say("Testing on labels that are kept back.")
     before = {kind: subject.test(in_use, None) for kind, subject in subjects.items()}
-    before, after = {kind: score for kind, score in before.items() if score != Score()}, defaultdict[str, Score](Score)
-    for fold in range(FOLDS):
-        pupil = method.model
-        for subject in subjects.values():
-            pupil = subject.learner.fit(pupil, fold)
-        for kind in before:
-            after[kind] += subjects[kind].test(pupil, fold)
-    trials = {kind: {"before": before[kind].figures(), "after": after[kind].figures()} for kind in before}
-    return model, Lesson(model.id, trials, all(after[kind].errors <= before[kind].errors for kind in before))
+    before, trials = {kind: score for kind, score in before.items() if score != Score()}, dict[str, Any]()
+    for is_last_try in (False, True):
+        after = defaultdict[str, Score](Score)
+        for fold in range(FOLDS):
+            pupil = _fitted(method.model, subjects, fold)
+            for kind in before.keys() & subjects.keys():
+                after[kind] += subjects[kind].test(pupil, fold)
+        trials |= {
+            kind: {"before": before[kind].figures(), "after": after[kind].figures()} for kind in before if kind in after
+        }
+        worse = [kind for kind in after if after[kind].errors > before[kind].errors]
+        # What the model in use has learned of a kind would go with it, so only a first lesson can leave one out.
+        if is_last_try or len(worse) in (0, len(after)) or in_use.id != method.model.id:
+            break
+        subjects = {kind: subject for kind, subject in subjects.items() if kind not in worse}
+        model = _fitted(method.model, subjects, None)
+    return model, Lesson(model.id, trials, not worse, [kind for kind in trials if kind not in subjects])
+
+
+def _fitted(model: Model, subjects: dict[str, _Subject], kept_back: int | None) -> Model:
+    for subject in subjects.values():
+        model = subject.learner.fit(model, kept_back)
+    return model
 
 
 def learn(

@@ -20,7 +20,7 @@ from cellvigil.runtime.reading import Reading, read_run
 from cellvigil.settings import Duration, option_name
 from cellvigil.sources.platemap import read_plate_map
 
-_OWN_MARKS, _MOST_PICTURES = ("model ", "continued by"), 24
+_OWN_MARKS, _MOST_PICTURES = ("model ", "continued by", "closed loop: ", "cellvigil-run.toml "), 24
 
 
 def report(folder: Path, treated_at: str | None = None) -> Path:

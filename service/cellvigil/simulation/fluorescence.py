@@ -22,7 +22,7 @@ class FluorescentScene(Scene):
         rng = self._rng = np.random.default_rng(seed)
         between = log_uniform(rng)
         self._radius, self._leukocytes = between(4.5, 8) if leukocytes else between(6, 10.5), leukocytes
-        spacing = self._radius * (1.1 if leukocytes else between(0.92, 1.4))
+        spacing = self._radius * (1.1 if leukocytes else between(1.0, 1.5))
         speed = between(0.15, 0.7) if leukocytes else between(0.03, 0.2)
         line = CellLine(
             spacing * between(0.9, 1.5), spacing, packing=0.92, speed=speed / MINUTE, respreading=80 * MINUTE

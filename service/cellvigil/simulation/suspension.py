@@ -14,7 +14,7 @@ def suspension_scene(size_um: tuple[float, float], seed: int, cells: int | None 
     """Random cells and optics. Given a number of `cells`, the pixels are 0.65 µm."""
     rng = np.random.default_rng(seed)
     between = log_uniform(rng)
-    radius, thickness = between(4.6, 7.6), between(1.5, 3.6 if seed % 2 else 6)
+    radius, thickness = between(4.6, 7.6), between(1.5, 3.6 if seed % 2 else 5)
     line = CellLine(
         round_radius=radius,
         spread_radius=radius,
@@ -34,12 +34,12 @@ def suspension_scene(size_um: tuple[float, float], seed: int, cells: int | None 
     )
     optics = Optics(
         pixel_size_um=0.65 if cells else rng.uniform(0.5, 0.8),
-        halo_um=between(1.2, 8),
+        halo_um=between(1.2, 5),
         blur_um=between(0.3, 0.9),
         glare=between(0.1, 1.5),
         noise=between(0.005, 0.025),
         debris_per_mm2=between(20, 300),
     )
     optics = replace(optics, defocus_um2=between(0.8, 4)) if seed % 2 else optics
-    cells = cells or int(between(0.04, 0.3) * size_um[0] * size_um[1] / (np.pi * radius**2))
+    cells = cells or int(between(0.04, 0.2) * size_um[0] * size_um[1] / (np.pi * radius**2))
     return Scene(Culture(line, size_um, cells, seed), material, optics, seed)

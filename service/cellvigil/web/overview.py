@@ -28,10 +28,11 @@ def plate(run: OpenRun) -> Json:
     fields = []
     for place in natsorted(run.rows("SELECT field, label, frame FROM places"), key=lambda place: place["field"]):
         field, where = place["field"], run.watch.plate.place(place["field"], place["label"])
-        query = "SELECT live, dead FROM counts WHERE field = ? AND status = 'analysed' ORDER BY frame DESC LIMIT 1"
-        live, dead = run.journal.execute(query, field).fetchone() or (None, None)
+        query = "SELECT live, dead, seq FROM counts WHERE field = ? AND status = 'analysed' ORDER BY frame DESC LIMIT 1"
+        live, dead, seq = run.journal.execute(query, field).fetchone() or (None, None, None)
         trend = [count for count in (*trends[field], dead if live is None else live) if count is not None]
         counts = {"live": live, "dead": dead, "trend": trend, "firing": sorted(set(firing[field]))}
+        counts["unfamiliar"] = bool(seq and run.message(seq, FrameReport).is_unfamiliar)
         fields.append(place | structs.asdict(where) | counts | {"picture": run.pictures.newest(field)})
     return {"fields": fields}
 

@@ -10,7 +10,7 @@ from cellvigil.analysis.detection.textures import lbp_histograms
 from cellvigil.analysis.imaging.phase import diffraction_filtered
 from cellvigil.arrays import Bools, Floats, Image
 
-_SUPERPIXEL_PX, _SMALLEST_PX = 7, 500
+_SUPERPIXEL_PX, _SMALLEST_PX = 5, 500
 
 
 class Myotubes:
@@ -56,5 +56,7 @@ class Myotubes:
         return Patches(np.hstack([own, around]), regions - 1)
 
     def tidy(self, mask: Bools) -> Bools:
-        smooth = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), 2.5) > 0.5
+        smooth = (
+            cv2.GaussianBlur(mask.astype(np.float32), (0, 0), 2.5) > 0.36
+        )  # its rim goes with its halo's superpixel
         return ~without_specks(~without_specks(smooth, _SMALLEST_PX), min(_SMALLEST_PX / 2, mask.size / 30))

@@ -16,6 +16,7 @@ _PIXEL_UM = model_pixel_um("wound")
 _LARGEST_DEBRIS_PX, _SMALLEST_GAP_PX = (130 / _PIXEL_UM) ** 2, (110 / _PIXEL_UM) ** 2
 _NARROWEST_PX = 9
 _DEBRIS = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (27, 27))  # at half resolution: wider than any
+_NECK = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (17, 17))
 _TREND_S, _MOST_POINTS = 6 * 3600.0, 60
 
 
@@ -44,6 +45,8 @@ class Wounds:
     def tidy(self, mask: Bools) -> Bools:
         """Whatever lies alone in the gap counts as open, and chinks between cells do not."""
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (_NARROWEST_PX, _NARROWEST_PX))
+        # Debris near a front is joined to it by a thin neck at most.
+        mask = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_CLOSE, _NECK) > 0
         gaps = ~without_specks(~mask, min(_LARGEST_DEBRIS_PX, mask.size / 30))
         wide = cv2.morphologyEx(gaps.astype(np.uint8), cv2.MORPH_OPEN, disc) > 0
         return without_specks(wide, min(_SMALLEST_GAP_PX, mask.size / 50))

@@ -24,7 +24,8 @@ class ExtremalRegions(Proposals):
         grey = images[0].astype(np.float32)
         smooth, wide, wider = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (1.2, 2.5, 5))
         # A band-pass deepens the neck between cells that touch.
-        levels = np.clip((smooth + 0.8 * (wide - wider) - _FLOOR) / _LEVEL + 1, 0, 255).astype(np.uint8)
+        sharp = (smooth + 1.5 * (smooth - wide) + 2 * (wide - wider)) * (smooth > _FLOOR)
+        levels = np.clip((sharp - _FLOOR) / _LEVEL + 1, 0, 255).astype(np.uint8)
         smooth = (smooth - DARK) / np.float32(PER_E_FOLD)
         slope = cv2.magnitude(*(cv2.Sobel(smooth, cv2.CV_32F, *order, scale=1 / 8) for order in ((1, 0), (0, 1))))
         order = np.argsort(255 - levels.ravel(), kind="stable")[: np.count_nonzero(levels)]

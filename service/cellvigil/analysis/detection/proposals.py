@@ -22,7 +22,6 @@ class Proposals(ABC):
     centres: Floats  # (n, 2)
     radii: Floats
     features: Floats  # (n, any)
-    are_round = False  # whether such cells are rounded all their lives
 
     def choose(self, scores: Floats) -> Ints:
         """The rows that are cells. Of two that overlap much, the better stays."""
@@ -66,17 +65,16 @@ class ScoringFinder:
         regions = proposals.regions(rows)
         looks, motion = proposals.looks(rows, regions), np.zeros((len(rows), 2))
         traits = traits_of(looks, self._weights)
-        traits[:, Trait.ROUNDED] = -NEVER if proposals.are_round else traits[:, Trait.ROUNDED]
         columns = proposals.centres[rows], scores[rows], *proposals.measures(rows, regions), motion, traits, looks
         return Cells(*(column.astype(np.float32) for column in columns)), regions
 
 
 def traits_of(looks: Floats, weights: Weights) -> Floats:
-    """A cell counts as rounded when it looks about to divide."""
+    """A cell counts as rounded when it looks about to divide. Suspended ones always are."""
     traits = np.full((len(looks), len(Trait)), NEVER, np.float32)
     if learned := weights.knows("traits"):
         traits[:, Trait.MOTHER :] = learned(looks)
-        traits[:, Trait.ROUNDED] = traits[:, Trait.MOTHER]
+    traits[:, Trait.ROUNDED] = -NEVER if weights.profile == "suspension" else traits[:, Trait.MOTHER]
     return traits
 
 

@@ -6,12 +6,12 @@ from functools import lru_cache
 import cv2
 import numpy as np
 from scipy import fft
+from scipy.spatial import KDTree
 
-from cellvigil.analysis.detection.heads import FATE_LOOKS
 from cellvigil.analysis.detection.proposals import Proposals, radial_profiles, region_means
 from cellvigil.analysis.detection.regions import find_peaks
 from cellvigil.analysis.imaging.flatfield import NEUTRAL
-from cellvigil.arrays import Floats, Image, Ints, kernel
+from cellvigil.arrays import Bools, Floats, Image, Ints, kernel
 
 _RADII_PX = 3.6 * 1.17 ** np.arange(10)
 _RING_PX, _LEAST_RESPONSE = 1.0, 0.12
@@ -21,8 +21,6 @@ _PROFILE = np.array([0.1, 0.35, 0.6, 0.8, 1.0, 1.2, 1.45, 1.8])  # radii
 
 class Rings(Proposals):
     """A ring filter sums the slope towards the centre along a circle, where a cell meets its halo."""
-
-    are_round = True
 
     def __init__(self, images: Sequence[Image]) -> None:
         self._now, self._before = (
@@ -42,8 +40,10 @@ class Rings(Proposals):
         x, y = np.rint(self.centres).astype(int).T
         own, rows = responses[:, y, x].T * signs[:, None], np.arange(len(x))
         best = own[:, 1:-1].argmax(axis=1) + 1
-        smaller, top, larger = (own[rows, best + step] for step in (-1, 0, 1))
-        summit = best + np.clip(0.5 * (smaller - larger) / np.minimum(smaller - 2 * top + larger, -1e-6), -1, 1)
+        # The middle of the response over the radii is steadier than its top, since cells are not quite round.
+        top, steps = own[rows, best], np.arange(len(_RADII_PX))
+        shares = np.maximum(own - 0.4 * top[:, None], 0) * (np.abs(steps - best[:, None]) <= 2) + 1e-9
+        summit, self._signs = shares @ steps / shares.sum(axis=1), signs
         self.radii, self._roundness = _RADII_PX[0] * (_RADII_PX[1] / _RADII_PX[0]) ** summit, top
         circles = np.column_stack([self.radii, self.radii, np.zeros(len(x))])
         self._profiles = radial_profiles(self._now, self.centres, circles, _PROFILE)
@@ -60,6 +60,19 @@ class Rings(Proposals):
                 *(profiles.reshape(len(x), 3 * profiles.shape[1]) for profiles in (self._profiles, self._rims)),
             ]
         )
+
+    def choose(self, scores: Floats) -> Ints:
+        """All cells of a frame have rims of one sign. The other rings lie around their halos."""
+        is_outward = self._signs > 0
+        return super().choose(
+            scores * (is_outward == (np.sum(scores[is_outward] ** 2) >= np.sum(scores[~is_outward] ** 2)))
+        )
+
+    def matches(self, dots: Floats, reach: float) -> tuple[Ints, Bools]:
+        """A cell has a ring at its rim, and often a weaker one of the other sign around its halo."""
+        distance, dot = KDTree(dots.reshape(-1, 2)).query(self.centres)
+        is_rim = self._signs * np.sum((self._signs * self._roundness**2)[distance < 0.4 * reach]) > 0
+        return np.where(is_rim & (distance < 0.5 * reach), dot, -1), np.zeros(len(dot), bool)
 
     def regions(self, rows: Ints) -> Ints:
         return _discs(self._now.shape, self.centres[rows], self.radii[rows])
@@ -78,7 +91,7 @@ class Rings(Proposals):
         looks = np.column_stack(own)
         looks -= np.median(looks, axis=0) if count else 0
         absolute = [self._roundness[rows], motion - texture, np.abs(looks[:, 4])]
-        return np.column_stack([looks, *absolute])[:, :FATE_LOOKS]
+        return np.column_stack([looks, *absolute, self.features[rows]])
 
 
 def _ring_responses(along_x: Floats, along_y: Floats) -> Floats:

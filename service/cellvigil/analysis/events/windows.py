@@ -27,6 +27,7 @@ def birth_windows(
 
     Where the observations end, the nearest one stands in for those beyond.
     """
+    stride = min(stride, 2) if kind == "four-hcrfs" else stride  # loose cells are hard to follow for long
     mothers = [births.cells[:, 0]]
     for index in range(at - 1, max(at - 1 - (STEPS_BEFORE - 1) * stride, 0), -1):
         mothers.append(take(observations[index].back, mothers[-1], NOBODY))
@@ -35,14 +36,15 @@ def birth_windows(
     aheads = [min(step * stride, len(daughters) - 1) for step in range(STEPS_FROM)]
     shown = [observations[at - 1 - back].cells for back in backs] + [observations[at + ahead].cells for ahead in aheads]
     rows = [np.column_stack([mothers[back]] * 2) for back in backs] + [daughters[ahead] for ahead in aheads]
+    # A birth adds a cell to the neighbourhood; cells that only part again do not. This needs no link to be right.
+    places = births.places(observations[at])
+    crowds = np.column_stack([_crowd(cells.centres, cells.scores, places) for cells in shown])
+    crowds = 2 * (crowds - crowds[:, :STEPS_BEFORE].mean(axis=1, keepdims=True))
     if kind == "four-hcrfs":
-        return _radius_chains(shown, rows, births.scores)
+        return np.dstack([_radius_chains(shown, rows, births.scores), np.hstack([crowds, crowds[:, STEPS_BEFORE:]])])
     windows = np.stack([_describe(shown[step], rows[step], step >= STEPS_BEFORE) for step in range(len(rows))], axis=1)
     windows[:, STEPS_BEFORE, -1] = births.scores / 2
-    places = births.places(observations[at])
-    # A birth adds a cell to the neighbourhood; cells that only part again do not. This needs no link to be right.
-    crowds = np.column_stack([_crowd(cells.centres, cells.scores, places) for cells in shown])
-    return np.dstack([windows, 2 * (crowds - crowds[:, :STEPS_BEFORE].mean(axis=1, keepdims=True))])
+    return np.dstack([windows, crowds])
 
 
 def validate(

@@ -20,6 +20,7 @@ from cellvigil.model import Perceptron
 
 LONGEST_STEP = 4  # frames that a link may span
 FRAMES_AHEAD = 6
+_SURE = 0.52  # the mean score of a track's first cells
 _NEIGHBOURS, _REACH_PX = 3, 70.0
 _SAFE, _LINK_GAIN, _GAP_COST, _DIVISION_GAIN = 4.0, 2.5, 0.4, 12.0  # log odds
 
@@ -29,7 +30,7 @@ class Plan:
     """For the cells of the frame that is being decided."""
 
     comes_from: Ints  # (n, 2) the place in the window, and the row there; or NOBODY
-    is_real: Bools
+    is_real: Bools  # enough to start a track
     born: Bools  # of each birth offered
 
 
@@ -130,4 +131,8 @@ def plan(
     own = source[starts[now] : starts[now + 1]]
     place = np.searchsorted(starts, own, side="right") - 1
     comes_from = np.where(own[:, None] == NOBODY, NOBODY, np.column_stack([place, own - starts[place]]))
-    return Plan(comes_from, ~is_false[tracklet[starts[now] : starts[now + 1]]], born[: len(births[0][1])])
+    # Links that are sure would otherwise make a track of any faint spot that stays.
+    chains = coo_array((np.ones(safe.sum()), (tail[safe], head[safe])), shape=(count, count))
+    chain = connected_components(chains, directed=False)[1] if count else tracklet
+    is_real = ~is_false[tracklet] & (np.bincount(chain, scores - _SURE)[chain] > 0)
+    return Plan(comes_from, is_real[starts[now] : starts[now + 1]], born[: len(births[0][1])])

@@ -42,6 +42,7 @@ export function platePage({ api, link }) {
     const count = field.live !== null ? `${field.live} live` : field.dead !== null ? `${field.dead} dead` : "";
     show(card.caption, h("b", { title: field.label }, field.label), h("span", {}, count), sparkline(field.trend),
       field.treatment && h("small", {}, field.treatment) || null,
+      field.unfamiliar && h("small", { class: "alarm" }, "? Unlike what the model knows: teach it"),
       field.firing.map((rule) => h("small", { class: "alarm" }, `▲ ${words(rule)}`)));
   }
 

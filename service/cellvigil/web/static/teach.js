@@ -7,7 +7,8 @@ const NAMES = { cell: "Cells", mitosis: "Divisions", death: "Deaths" };
 const score = ({ right, errors }) => `${errors} wrong, ${right} right`;
 
 function outcome(lesson) {
-  const rows = Object.entries(lesson.trials).map(([kind, { before, after }]) => [NAMES[kind], score(before), score(after)]);
+  const rows = Object.entries(lesson.trials).map(([kind, { before, after }]) =>
+    [NAMES[kind], score(before), score(after) + (lesson.left_out.includes(kind) ? ": left out" : "")]);
   return [
     table(["Labels kept back", "Before", "After"], rows),
     h("p", {}, lesson.is_no_worse ? `Model ${lesson.model} is no worse, and was swapped in.` : "The new model is worse, so the old one stays."),
