@@ -69,4 +69,4 @@ def test_an_open_run_of_an_earlier_release_opens_whole_and_resumes(analysis, rel
     assert (summary.state, summary.frames) == ("finished", {"analysed": 26})
     final = [row for row in then["cells"] if row["final"] == "true"]
     assert final
-    assert table(run, "cells")[: len(final)] == final
+    assert all(old.items() <= new.items() for old, new in zip(final, table(run, "cells")[: len(final)], strict=True))

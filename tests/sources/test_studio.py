@@ -115,7 +115,8 @@ def test_a_frame_whose_plane_the_camera_dropped_times_out(make, tmp_path):
     save(studio := begin(make, tmp_path), [(0, 0, 0)])
     reader = Reader(studio.folder)
     assert not reader.look()
-    assert reader.look(after_s=20) == [(0, 0, ("BF",))]
+    assert reader.look(after_s=20) == []  # the user may have paused
+    assert reader.look(after_s=400) == [(0, 0, ("BF",))]
 
 
 @pytest.mark.parametrize("make", [StackStudio, NdTiffStudio, FileStudio])
@@ -225,7 +226,7 @@ def test_samples_from_studios_own_writers(samples, name):
     assert {(f.pixel_size_um, f.interval_s, f.channels["BF"].shape) for f in frames} == {(0.65, 300, (256, 256))}
     layout = detect(samples / f"written-{name}")
     list(layout.scan(0))
-    assert layout.is_closed == (not name.endswith(("open", "nd-done")))  # a finished NDTiff shows by its plan
+    assert layout.is_closed == (not name.endswith("open"))
 
 
 @pytest.mark.parametrize(

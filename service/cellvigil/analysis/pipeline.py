@@ -7,88 +7,36 @@ behind, its candidates are validated and its links are made again, for good. A d
 from collections.abc import Callable
 from typing import Any
 
-import cv2
 import numpy as np
-from msgspec import Struct, field, structs
-from scipy.special import expit, logit
+from msgspec import structs
+from scipy.special import expit
 
 from cellvigil.analysis import reports, stain_only
 from cellvigil.analysis.assays.areas import figures_of, find_area
-from cellvigil.analysis.assays.wound import Closure
 from cellvigil.analysis.crf.states import DEAD, ROUNDED, SPREAD, states_at_a_glance
 from cellvigil.analysis.detection.heads import CLEAR, FRAMES_IN
 from cellvigil.analysis.detection.regions import cast_rays, trace_outlines
 from cellvigil.analysis.events.cascade import Births, find_births
-from cellvigil.analysis.events.fates import Fates, Rows, Settled, deadness_of
-from cellvigil.analysis.events.stain import Glow, Onset, Stain, measure_glow
-from cellvigil.analysis.events.windows import STEPS_BEFORE, VALID, validate
+from cellvigil.analysis.events.fates import Rows, Settled, deadness_of
+from cellvigil.analysis.events.stain import Glow, measure_glow
+from cellvigil.analysis.final_links import link_through
 from cellvigil.analysis.imaging.drift import Drift, measure_drift
 from cellvigil.analysis.imaging.flatfield import resample
-from cellvigil.analysis.imaging.motion import Tissue, warp
-from cellvigil.analysis.imaging.quality import Quality, brightness_of
-from cellvigil.analysis.observation import Observation, Sight, View, follow_ahead, observe, take
+from cellvigil.analysis.imaging.motion import warp
+from cellvigil.analysis.imaging.quality import brightness_of
+from cellvigil.analysis.observation import Sight, View, observe, take
 from cellvigil.analysis.parts import ASSAYS, apparent_pixel_um, finder_of, judge_of, prepare_image
+from cellvigil.analysis.state import FieldState, Recent
 from cellvigil.analysis.timing import Timing
-from cellvigil.analysis.tracking import tracklets
-from cellvigil.analysis.tracking.lineage import NO_TRACK, Lineage, rows_of
-from cellvigil.analysis.tracking.packing import NOBODY
-from cellvigil.arrays import Bools, Floats, Image, Ints
-from cellvigil.frames import Exposure, Picture
-from cellvigil.messages import Area, Candidate, Death, FrameReport, Located, Message, Mitosis
-from cellvigil.model import Method, Perceptron
+from cellvigil.analysis.tracking.lineage import NO_TRACK, rows_of
+from cellvigil.arrays import Floats, Image, Ints
+from cellvigil.frames import Exposure
+from cellvigil.messages import Area, Candidate, Death, FrameReport, Located, Message
+from cellvigil.model import Method
 from cellvigil.profiles import model_pixel_um
 
 _ROUNDS_UP, _SPREADS_OUT = 0.7, 0.3  # P(rounded); the gap between them keeps one cell from being announced again
-_JPEG_QUALITY = 80
 _SURE, _LEAST_FOR_DOUBT = 0.6, 20  # a score; cells
-_PROBATION_STEPS, _PROBATION_SCORE = 3, 0.42  # a new track's first frames must average this, unseen ones as 0
-
-
-class Recent(Struct):
-    """An observation, and what was said of it provisionally."""
-
-    seen: Observation
-    births: Births
-    issued: Ints  # of each cell: the id first given to it in this frame, or NO_TRACK
-    is_round: Bools
-    rounding: Ints  # the cells announced as rounding up
-    tracks: Ints | None = None  # of each cell, once its links are final
-
-
-class Rounding(Struct, frozen=True):
-    """An announced candidate that waits for its track's state."""
-
-    frame: int
-    row: int
-    track: int
-    point: Floats
-
-
-class FieldState(Struct):
-    timing: Timing
-    quality: Quality = field(default_factory=Quality)
-    images: list[Image] = []
-    recent: list[Recent] = []
-    linked: int = 0  # how many of `recent` have final links; they stay for the candidates' windows
-    lineage: Lineage = field(default_factory=Lineage)
-    fates: Fates = field(default_factory=Fates)
-    roundings: list[Rounding] = []
-    stain: Stain = field(default_factory=Stain)
-    onsets: list[Onset] = []  # of the stain, waiting for their frames' tracks
-    newest_frame: int = -1
-    rays: Ints = field(default_factory=lambda: np.empty((0, 0), np.uint8))  # of the newest frame's cells
-    tissue: Tissue = field(default_factory=Tissue)
-    unwarped: Image | None = None  # the newest image, if `images` has it warped
-    closure: Closure = field(default_factory=Closure)
-
-    def picture(self) -> Picture:
-        """Of the newest frame."""
-        image = self.images[0] if self.images else self.stain.image
-        image = image if self.unwarped is None else self.unwarped
-        jpeg = cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, _JPEG_QUALITY])[1].tobytes()
-        (height, width), seen = self.quality.shape, self.recent[-1].seen if self.recent else None
-        centres = (seen.view.pixels(seen.cells.centres) + 0.5) / seen.view.zoom - 0.5 if seen else np.empty((0, 2))
-        return Picture(jpeg, (width / image.shape[1], height / len(image)), centres.astype(np.float32), self.rays)
 
 
 class Pipeline:
@@ -178,7 +126,7 @@ class Pipeline:
         if glow is not None:
             state.onsets += state.stain.update(glow, sight.observation.view)
             lap("stain")
-        messages += self._link(state, stamp.frame - timing.division_lag)
+        messages += link_through(self._weights, state, stamp.frame - timing.division_lag)
         lap("lineage")
         messages += self._label(state, stamp.frame - timing.death_lag)
         messages[:0] = self._provisional(state, sight)
@@ -190,7 +138,7 @@ class Pipeline:
         if not state.recent:
             return self._signed(stain_only.deaths(state.stain.flush(), state.newest_frame))
         state.onsets += state.stain.flush()
-        return self._signed(self._link(state, np.inf) + self._label(state, np.inf))
+        return self._signed(link_through(self._weights, state, np.inf) + self._label(state, np.inf))
 
     def _signed(self, messages: list[Message]) -> list[Message]:
         return [structs.replace(m, model=self._model_id) if isinstance(m, Located) else m for m in messages]
@@ -263,51 +211,6 @@ class Pipeline:
             ),
         ]
 
-    def _link(self, state: FieldState, through_frame: float) -> list[Message]:
-        messages: list[Message] = []
-        while state.linked < len(state.recent) and state.recent[state.linked].seen.frame <= through_frame:
-            messages += self._link_next(state)
-            state.linked += 1
-        spare = max(0, state.linked - STEPS_BEFORE * state.timing.stride)
-        state.recent, state.linked = state.recent[spare:], state.linked - spare
-        return messages
-
-    def _link_next(self, state: FieldState) -> list[Message]:
-        at, lineage, newest = state.linked, state.lineage, state.newest_frame
-        now, observations = state.recent[at], [recent.seen for recent in state.recent]
-        seen, births = now.seen, now.births
-        belief = validate(self._weights.births, observations, [r.births for r in state.recent], at, state.timing)
-        valid = np.flatnonzero(belief >= VALID)
-        starters = np.where(_lasts(observations[at:], state.timing), np.where(now.issued, now.issued, NOBODY), NO_TRACK)
-        odds = logit(np.minimum(belief[valid], 0.9999))
-        continued = None
-        if linker := self._weights.knows("links"):
-            is_fertile = lineage.may_divide(births.cells[valid, 0], seen.frame, state.fates.dead_from)
-            continued, plan = _plan_links(linker, state, births.cells[valid[is_fertile]], odds[is_fertile])
-            valid, odds = valid[is_fertile][plan.born], odds[is_fertile][plan.born]
-            starters = np.where(plan.is_real, np.where(now.issued, now.issued, NOBODY), NO_TRACK)
-        advance = lineage.advance(
-            seen, starters, births.cells[valid], odds, state.timing, state.fates.dead_from, continued
-        )
-        now.tracks = lineage.track_of
-        state.fates.add(seen, lineage, advance)
-        state.roundings += [
-            Rounding(seen.frame, row, int(lineage.track_of[row]), seen.cells.centres[row])
-            for row in now.rounding.tolist()
-        ]
-
-        messages: list[Message] = []
-        mothers = dict(zip(valid.tolist(), advance.mothers.tolist(), strict=True))
-        for row, place in enumerate(births.places(seen)):
-            mother = mothers.get(row, NO_TRACK)
-            status: reports.Status = "retracted" if mother == NO_TRACK else "confirmed"
-            messages.append(verdict := reports.candidate(seen.view, "birth", row, place, status, belief[row], newest))
-            if mother != NO_TRACK:
-                first, second = lineage.track_of[births.cells[row, 1:]].tolist()
-                where = seen.view.locate(place, belief[row], newest)
-                messages.append(Mitosis(**where, track=mother, daughters=(first, second), candidate=verdict.id))
-        return messages
-
     def _label(self, state: FieldState, through_frame: float) -> list[Message]:
         ahead = [recent.seen for recent in state.recent[state.linked - 1 :]]
         interval_s = state.timing.interval_s
@@ -331,26 +234,6 @@ class Pipeline:
                 reports.tracks(rows.view, *columns, self._compensates, final=True, left=rows.left, lost=rows.lost)
             )
         return messages
-
-
-def _plan_links(linker: Perceptron, state: FieldState, families: Ints, odds: Floats) -> tuple[Ints, tracklets.Plan]:
-    """The track that each cell of the next frame continues, with the frames on either side in view."""
-    past = state.recent[max(state.linked - tracklets.LONGEST_STEP, 0) : state.linked]
-    ahead, open_tracks = state.recent[state.linked :][: tracklets.FRAMES_AHEAD], state.lineage.open
-    tracks = [np.empty(0, int) if recent.tracks is None else recent.tracks for recent in past]
-    ends = [np.isin(ids, open_tracks.ids[open_tracks.missed == len(past) - 1 - at]) for at, ids in enumerate(tracks)]
-    later = [(r.births.cells[r.births.scores > 0], r.births.scores[r.births.scores > 0]) for r in ahead[1:]]
-    plan = tracklets.plan(linker, [recent.seen for recent in past + ahead], ends, [(families, odds), *later])
-    return np.array([NO_TRACK if at == NOBODY else tracks[at][row] for at, row in plan.comes_from.tolist()], int), plan
-
-
-def _lasts(observations: list[Observation], timing: Timing) -> Bools:
-    """Which cells of the first observation stay in sight long and clearly enough to start a track."""
-    steps = _PROBATION_STEPS * timing.stride if timing.interval_s <= 1800 else 1  # links are less sure than cells then
-    paths = follow_ahead(observations[:steps], np.arange(len(observations[0].cells)))
-    scores = [take(seen.cells.scores, path) for seen, path in zip(observations, paths, strict=False)]
-    lasts: Bools = np.mean(scores, axis=0) >= _PROBATION_SCORE
-    return lasts
 
 
 def _judge_roundings(state: FieldState, settled: Settled, onward: list[Rows]) -> list[Message]:

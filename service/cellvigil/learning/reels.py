@@ -10,7 +10,8 @@ import numpy as np
 from msgspec import structs
 
 from cellvigil.analysis.parts import prepare_image
-from cellvigil.analysis.pipeline import FieldState, Pipeline
+from cellvigil.analysis.pipeline import Pipeline
+from cellvigil.analysis.state import FieldState
 from cellvigil.arrays import Image
 from cellvigil.errors import CellvigilError
 from cellvigil.frames import Exposure

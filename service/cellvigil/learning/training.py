@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import msgspec
@@ -21,7 +22,7 @@ from cellvigil.runtime.series import open_series
 from cellvigil.settings import Settings, option_name
 from cellvigil.sources.labelfiles import read_labels
 
-_LEAST_FOR_EDCRF = 30
+_LEAST_FOR_EDCRF, _MOST_ANCHORS = 30, 12
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,9 @@ def retrain_run(folder: Path, out: Path | None, fine_tune: bool, say: Say) -> Le
         learned = set() if out else answers.learned_by(journal, in_use.id)
         if learned and learned.issuperset(labels):
             raise CellvigilError("The model in use has learned all of these labels. Add some, and retrain.")
-        material = gather([label for label in labels if label.field in reels], reels, learned, is_timed=False)
+        anchors = _anchors(journal, pictures, labels)
+        usable = [label for label in (*labels, *anchors) if label.field in reels]
+        material = gather(usable, reels, {*learned, *anchors}, is_timed=False)
         start = method.model if out else in_use
         model, lesson = _teach(method, start, material, fine_tune, say)
         if out:
@@ -121,6 +124,23 @@ def _teach(method: Method, in_use: Model, material: Material, fine_tune: bool, s
             ) from error
         cell_learner = Tuner
     return teach(structs.replace(method, death_stain=False, outlines=False), in_use, material, cell_learner, say)
+
+
+def _anchors(journal: Journal, pictures: Pictures, labels: list[Label]) -> list[Label]:
+    """Events that the run is surest of. Answers are about hard cases, and alone would let it forget the easy ones."""
+    anchors = list[Label]()
+    for kind in ("mitosis", "death"):
+        query = (
+            "SELECT field, frame, x, y FROM cases WHERE kind = ? AND reported = 1 ORDER BY certainty DESC LIMIT 2000"
+        )
+        sure = (Label(field, frame, x, y, kind, True) for field, frame, x, y in journal.execute(query, kind).fetchall())
+        free = (
+            a
+            for a in sure
+            if a not in labels and a.negated() not in labels and pictures.frames(a.field, a.frame, a.frame)
+        )
+        anchors += islice(free, min(sum(a.kind == kind and a.answer is not None for a in labels), _MOST_ANCHORS))
+    return anchors
 
 
 def _stained(journal: Journal) -> list[Label]:

@@ -44,7 +44,7 @@ class Outcome:
 
 def step(analysis: "Pipeline", saved: bytes | None, exposure: Exposure | None) -> Outcome:
     """(state, input) -> (state, results). No exposure stands for the end of the source."""
-    from cellvigil.analysis.pipeline import FieldState
+    from cellvigil.analysis.state import FieldState
 
     seconds, last = dict[str, float](), time.perf_counter()
 

@@ -1,6 +1,7 @@
 """The data of the gallery: events, the deaths behind an alert, and the cases that are most worth an answer."""
 
-from itertools import chain, islice, zip_longest
+import math
+from itertools import islice
 
 from cellvigil.messages import Alert
 from cellvigil.results.overlay import strip_jpeg
@@ -8,7 +9,7 @@ from cellvigil.web.opened import Json, OpenRun
 
 PAGE = 24
 _MINUTES = {"mitosis": (-30, -10, 0, 10, 20, 40, 60), "death": (-60, -20, 0, 30, 60, 120, 180)}  # of a film strip
-_MOST_SEARCHED = 2000
+_MOST_SEARCHED, _SAME_PX = 2000, 9
 _CASES = """SELECT cases.*, label, interval_s, (
     SELECT answer FROM answers
     WHERE (field, frame, kind, x, y) = (cases.field, cases.frame, cases.kind, cases.x, cases.y)
@@ -37,13 +38,19 @@ def newest(run: OpenRun, kinds: list[str], field: str | None, alert_seq: int | N
 
 
 def least_certain(run: OpenRun, kinds: list[str]) -> Json:
-    """Unanswered cases, reported or not, whose frames are still kept. The kinds take turns."""
-    queues = []
+    """Unanswered cases, reported or not, whose frames are still kept.
+
+    The kinds take turns, and one gets more of them the more of its answers have corrected the model.
+    """
+    turns = []
     for kind in kinds:
         cases = run.rows(f"{_CASES} WHERE kind = ? ORDER BY certainty LIMIT ?", kind, _MOST_SEARCHED)
+        wrong = [case["answer"] != case["reported"] for case in cases if case["answer"] is not None]
+        share = ((sum(wrong) + 0.5) / (len(wrong) + 1)) ** 2
         kept = (c for c in cases if len(run.pictures.frames(c["field"], c["frame"] - 1, c["frame"] + 1)) > 2)
-        queues.append(list(islice((case for case in kept if case["answer"] is None), PAGE)))
-    cases = [case for case in chain(*zip_longest(*queues)) if case]
+        unanswered = islice((case for case in kept if case["answer"] is None and not _is_echo(run, case)), PAGE)
+        turns += [((rank + 0.5) / share, case) for rank, case in enumerate(unanswered)]
+    cases = [case for _, case in sorted(turns, key=lambda turn: turn[0])]
     return {"events": [_shown(run, case) for case in cases[:PAGE]], "has_more": False}
 
 
@@ -51,6 +58,18 @@ def strip(run: OpenRun, seq: int) -> bytes:
     case = run.row(f"{_CASES} WHERE seq = ?", seq)
     return strip_jpeg(
         [run.pictures.get(case["field"], frame) for frame in _strip_frames(run, case)], case["x"], case["y"]
+    )
+
+
+def _is_echo(run: OpenRun, case: Json) -> bool:
+    """Whether a case that was not reported shows, in its strip, an event that was."""
+    if case["reported"]:
+        return False
+    query = "SELECT x, y FROM cases WHERE field = ? AND reported = 1 AND frame BETWEEN ? AND ? AND +kind = ?"
+    frames, picture = _strip_frames(run, case), run.pictures.get(case["field"], case["frame"])
+    events = run.journal.execute(query, case["field"], frames[0], frames[-1], case["kind"])
+    return any(
+        math.hypot(x - case["x"], y - case["y"]) < _SAME_PX * (picture.zoom[0] if picture else 1) for x, y in events
     )
 
 

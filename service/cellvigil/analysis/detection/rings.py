@@ -15,6 +15,7 @@ from cellvigil.arrays import Bools, Floats, Image, Ints, kernel
 
 _RADII_PX = 3.6 * 1.17 ** np.arange(10)
 _RING_PX, _LEAST_RESPONSE = 1.0, 0.12
+_GAIN = 6.0  # `find_peaks` centres on what lies within 1 of the top
 _REACH_PX = int(_RADII_PX[-1] + 3 * _RING_PX)
 _PROFILE = np.array([0.1, 0.35, 0.6, 0.8, 1.0, 1.2, 1.45, 1.8])  # radii
 
@@ -34,7 +35,9 @@ class Rings(Proposals):
             + np.float32(max(2 * np.median(strength[::4, ::4]), 0.3 * np.quantile(strength[::4, ::4], 0.99), 1e-3))
         )
         responses = _ring_responses(slopes[0] * damping, slopes[1] * damping)
-        found = [(sign, find_peaks(np.max(sign * responses, axis=0), _LEAST_RESPONSE)) for sign in (1, -1)]
+        found = [
+            (sign, find_peaks(_GAIN * np.max(sign * responses, axis=0), _GAIN * _LEAST_RESPONSE)) for sign in (1, -1)
+        ]
         self.centres = np.vstack([peaks[:, :2] for _, peaks in found])
         signs = np.concatenate([np.full(len(peaks), sign) for sign, peaks in found])
         x, y = np.rint(self.centres).astype(int).T
