@@ -98,11 +98,11 @@ def show(title: str, scores: dict[str, Score]) -> None:
 
 def trial(scene: str, scratch: Path) -> None:
     print(scene)
-    test = scratch / "test", *record(scene, range(300, 300 + FIELDS), scratch / "test")
+    test = scratch / "test", *record(scene, range(500, 500 + FIELDS), scratch / "test")
     show("shipped", errors(*test, None))
-    truth, pixel_um = record(scene, range(200, 200 + FIELDS), scratch / "movie")
+    truth, pixel_um = record(scene, range(400, 400 + FIELDS), scratch / "movie")
     cellvigil.analyze(scratch / "movie", scratch / "run", pixel_size=pixel_um, interval="10min")
-    for title, seed in (("suggested", None), ("random", 1), ("random", 2)):
+    for title, seed in (("suggested", None), ("random", 1)):
         folder = shutil.copytree(scratch / "run", scratch / f"run-{seed}")
         show(title, errors(*test, answer(folder, truth, pixel_um, seed)))
 

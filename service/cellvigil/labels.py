@@ -1,8 +1,11 @@
 """What a user says is true at a place: the stuff that models are taught and tested with."""
 
+from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, structs
+
+from cellvigil.errors import CellvigilError
 
 Kind = Literal["cell", "mitosis", "death"]
 _SPANS_S = {"mitosis": (3600, 4800), "death": (7200, 12600)}  # before and after
@@ -21,6 +24,20 @@ class Label(Struct, frozen=True, forbid_unknown_fields=True):
 
     def negated(self) -> "Label":
         return structs.replace(self, answer=not self.answer)
+
+
+def check_one_field(labels: Mapping[Label, str]) -> None:
+    """For images or results that have one. `labels` says where each stands."""
+    if len(names := {label.field.casefold(): where for label, where in labels.items() if label.field}) > 1:
+        raise CellvigilError(
+            f"{[*names.values()][-1]} names a second field, and there is only one. Keep its rows alone."
+        )
+
+
+def kinds_of(profile: str) -> tuple[Kind, ...]:
+    """Those that it can learn from."""
+    sees_death: tuple[Kind, ...] = () if profile in ("fluorescence", "wound") else ("death",)
+    return () if profile == "myotube" else ("cell", "mitosis", *sees_death)
 
 
 def frames_around(kind: Kind, first: int, last: int, interval_s: float) -> range:

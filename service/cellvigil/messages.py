@@ -46,8 +46,8 @@ class FrameReport(AboutFrame, frozen=True, kw_only=True, tag="frame"):
 
     @property
     def is_unfamiliar(self) -> bool:
-        """On cells that a model knows, `doubt` stays under a half."""
-        return (self.doubt or 0) > 0.6
+        """On cells that a model knows, `doubt` is mostly under a half."""
+        return (self.doubt or 0) > 0.68
 
     @property
     def topic(self) -> str:

@@ -69,7 +69,7 @@ def test_an_empty_or_tiny_field_has_no_events(profile, shape):
 
 @pytest.mark.parametrize(
     ("profile", "cells", "interval_s", "kinds"),
-    [("classic", 45, 600, 1), ("suspension", 45, 300, 2), ("fluorescence", 22, 900, 1)],
+    [("classic", 45, 600, 2), ("suspension", 45, 300, 2), ("fluorescence", 22, 900, 1)],
 )
 def test_divisions_and_deaths_are_found(profile, cells, interval_s, kinds):
     scene = scene_of(profile, (300, 340), cells, SEED)

@@ -4,9 +4,11 @@ import pytest
 import tifffile
 
 from cellvigil import CellvigilError
+from cellvigil.learning.masks import masked_images
 from cellvigil.learning.perceptrons import fit_perceptron
 from cellvigil.learning.training import Course, train_on_images
 from cellvigil.model import load_model
+from cellvigil.runtime.series import open_series
 from cellvigil.settings import make_settings
 from cellvigil.simulation.culture import HOUR
 from cellvigil.simulation.fluorescence import FluorescentScene
@@ -97,3 +99,18 @@ def test_a_perceptron_learns_what_no_line_can_and_stays_near_what_it_knew():
     assert ((known(features) > 0) == targets).mean() > 0.95
     nudged = fit_perceptron(features[:3], 1 - targets[:3], known, variance=1e-4)
     assert ((nudged(features) > 0) == targets).mean() > 0.9
+
+
+def test_unstained_frames_have_no_myotubes_and_every_colour_of_a_mask_counts(tmp_path):
+    stack = np.random.default_rng(0).poisson(100, (2, 2, 64, 64)).astype(np.uint16)
+    stack[1, 1, :16] += 400
+    tifffile.imwrite(tmp_path / "a.ome.tif", stack, metadata={"axes": "TCYX", "Channel": {"Name": ["Phase", "MHC"]}})
+    (tmp_path / "masks").mkdir()
+    for frame, ids in enumerate(([0, 0, 0, 0], [1, 200, 0, 0])):
+        cv2.imwrite(str(tmp_path / f"masks/{frame}.png"), np.repeat(ids, 16 * 64).reshape(64, 64).astype(np.uint8))
+    settings = make_settings({"profile": "myotube", "pixel_size": 1.6})
+    for source, share in (((None, "MHC"), 0.25), ((tmp_path / "masks", None), 0.5)):
+        with open_series([tmp_path / "a.ome.tif"], settings, is_movie=False) as series:
+            assert [m.mask.mean() for m in masked_images(series, settings, *source)] == pytest.approx(
+                [0, share], abs=0.02
+            )

@@ -12,6 +12,7 @@ SAVED = {
     "Fiji, stack": b" ,Area,Mean,X,Y,Slice\n1,0,9,1.5,2,1\n2,0,9,40,50.25,4\n",
     "Fiji, hyperstack": b" ,X,Y,Ch,Slice,Frame\n1,1.5,2,1,1,1\n2,40,50.25,1,1,4\n",
     "Fiji, Cell Counter": b"Type,Slice,X,Y\n1,1,1.5,2\n1,4,40,50.25\n",
+    "Fiji, sorted in Excel": b";X;Y;FRAME;\n7,0;1,5;2;1;\n3,0;40;50,25;4;\n",
     "napari": b"index,axis-0,axis-1,axis-2\n0.0,0.0,2.0,1.5\n1.0,3.0,50.25,40.0\n",
     "pandas": b",Frame,X,Y\n0,0,1.5,2\n1,3,40,50.25\n2,3,40,50.25\n",
 }

@@ -103,7 +103,9 @@ def test_what_is_not_there_is_refused_with_a_reason(api, path):
     assert (reply.status_code in (400, 404), list(reply.json)) == (True, ["error"])
 
 
-@pytest.mark.parametrize("change", [{"field": "p9"}, {"frame": 99}, {"x": 1e30}, {"kind": "<b>"}, {"more": 1}])
+@pytest.mark.parametrize(
+    "change", [{"field": "p9"}, {"frame": 99}, {"x": 1e30}, {"x": 400}, {"kind": "<b>"}, {"more": 1}]
+)
 def test_a_bad_label_is_refused(api, change):
     label = {"field": "p0", "frame": 3, "x": 9, "y": 9, "kind": "cell", "answer": True}
     assert api.post("labels", label | change).status_code in (400, 404)

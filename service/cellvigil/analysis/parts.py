@@ -50,6 +50,6 @@ def finder_of(model: Model) -> Finder:
 
 
 def judge_of(weights: Weights) -> Judge:
-    if svm := weights.knows("dead"):
-        return partial(split_probabilities, svm, weights.profile == "classic")
+    if weights.knows("dead"):
+        return partial(split_probabilities, weights.profile == "classic")
     return partial(state_probabilities, weights.states)

@@ -48,7 +48,7 @@ class Pipeline:
         self._detector = None if self._profile == "myotube" else finder_of(method.model)
         self._lags, self._outlines = (method.division_lag_s, method.death_lag_s), method.outlines
         self._has_stain, self._compensates = method.death_stain, self._profile in ("fluorescence", "wound")
-        self._by_looks = not (self._has_stain or self._profile == "fluorescence")  # whether looks tell of death
+        self._by_looks = not (self._has_stain or self._compensates)  # nuclei, and cells in a sheet, do not show death
 
     def start(self, interval_s: float) -> FieldState:
         return FieldState(Timing.of(interval_s, *self._lags))
@@ -100,6 +100,7 @@ class Pipeline:
         assay, classifier = ASSAYS[self._profile], self._weights.knows("area")
         assert classifier
         mask = find_area(assay, classifier, assay.describe(image))
+        mask = state.closure.follow(mask) if self._profile == "wound" else mask
         figures = figures_of(mask, view, model_pixel_um(self._profile))
         if self._profile == "wound":
             return Area(**figures, **state.closure.add(mask, view.stamp.time_s or 0), kind="wound")

@@ -29,9 +29,7 @@ def train(path: Path, settings: Settings, **options: Any) -> None:
         before, after = (f"F1 {figures['f1']:.3f} ({figures['errors']} wrong)" for figures in trial.values())
         print(f"{_NAMES[kind]}: {before} before, {after} after." + " They are left out." * (kind in lesson.left_out))
     if not (lesson.is_no_worse or course.edcrf):
-        print(
-            "The new model is worse, so the old one stays" + (f": {settings.out} has a copy." if settings.out else ".")
-        )
+        print("The new model is worse, so the old one stays" + (f" in {settings.out}." if settings.out else "."))
     elif settings.out:
         print(f"Model {lesson.model} is saved. Use it with --model {settings.out}")
     else:

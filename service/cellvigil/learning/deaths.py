@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from cellvigil.analysis.crf.states import REAL_DEAD_LOGIT
-from cellvigil.analysis.detection.heads import FATE_LOOKS, Trait
+from cellvigil.analysis.detection.heads import Trait
 from cellvigil.analysis.detection.network import Detector
 from cellvigil.analysis.observation import Observation, take
 from cellvigil.analysis.parts import finder_of
@@ -23,7 +23,7 @@ from cellvigil.model import Model
 _SURELY_DEAD_S, _SURELY_ALIVE_S = 2 * 3600.0, 1800.0  # after and before a death's label
 _CLEARLY_SPREAD = -1.0  # logit
 _MOST_BYSTANDERS, _BYSTANDER = 20_000, 0.03  # the latter is its weight, against 1 for a label
-_VARIANCE = 0.01
+_VARIANCE, _HIDDEN = 0.01, (16,)
 
 
 class DeathLearner:
@@ -64,28 +64,26 @@ class SplitLearner:
     def fit(self, model: Model, kept_back: int | None) -> Model:
         chosen, known = self._folds != kept_back, model.weights.knows("dead")
         looks, dead = self._looks[chosen], self._dead[chosen, None]
-        hidden = (16,) if model.weights.profile == "suspension" else ()  # its cells may shrink, or swell and fade
         worth = np.where(dead[:, 0] == 1, np.sqrt(np.sum(dead == 0) / max(np.sum(dead == 1), 1)).clip(1, 6), 1)
         svm, is_unlabelled = (
-            fit_perceptron(looks, dead, known, hidden, _VARIANCE, worth, is_svm=True),
+            fit_perceptron(looks, dead, known, _HIDDEN, _VARIANCE, worth, is_svm=True),
             np.isnan(dead[:, 0]),
         )
         for share in (0.03, 0.1, 0.3) if is_unlabelled.any() else ():
             weights = np.where(is_unlabelled, share * min(1, (~is_unlabelled).sum() / is_unlabelled.sum()), worth)
             guessed = np.where(np.isnan(dead), svm(looks) > 0, dead)
-            svm = fit_perceptron(looks, guessed, known or svm, hidden, _VARIANCE, weights, is_svm=True)
+            svm = fit_perceptron(looks, guessed, known or svm, _HIDDEN, _VARIANCE, weights, is_svm=True)
         return model.with_learned("dead", svm)
 
 
 def _stretches(model: Model, clip: Clip) -> Iterator[tuple[Floats, Floats]]:
-    """For each frame: the cells' looks, averaged along their links, and whether each is dead or UNKNOWN."""
+    """For each frame: the cells' looks, and whether each is dead or UNKNOWN."""
     seen = [sight.observation for sight in sights(finder_of(model), clip.footage, clip.interval_s)]
     paths = np.array([_path(seen, event) for event in clip.events], int).reshape(-1, len(seen))
-    known, looks = model.weights.knows("dead"), np.empty((0, FATE_LOOKS))
+    known = model.weights.knows("dead")
     for at, now in enumerate(seen):
         assert now.cells.looks is not None
-        own, before = now.cells.looks[:, :FATE_LOOKS], take(looks, now.back, np.nan)
-        looks = np.where(np.isnan(before), own, 0.4 * own + 0.6 * before)
+        looks = now.cells.looks
         # A complete list leaves out the cells that were dead before it began.
         is_alive = np.full(len(looks), now.frame in clip.complete) & (known(looks)[:, 0] < 0 if known else True)
         dead, rows = np.where(is_alive, 0, UNKNOWN), paths[:, at]

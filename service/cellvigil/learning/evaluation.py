@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from cellvigil.errors import CellvigilError
-from cellvigil.labels import Label
+from cellvigil.labels import Label, check_one_field
 from cellvigil.learning.movies import read_rows
 from cellvigil.learning.scoring import EVENT_FRAMES, Score, points, score
 from cellvigil.sources.labelfiles import has_kinds, label_rows, read_labels
@@ -19,7 +19,7 @@ def evaluate(folder: Path, truth: Path, radius: float | None) -> dict[str, Score
     """By kind. Cells count in the frames that have dots; events from the first labelled frame to the last."""
     if not (folder / "cells.csv").exists():
         raise CellvigilError(f"There is no cells.csv in {folder}. Give the --out of analyze or preview, or export it.")
-    labels = _truth(truth)
+    labels = _truth(truth, is_one_image=all(row["frame"] == "0" for row in read_rows(folder / "cells.csv")))
     dotted = {label.frame for label in labels if label.kind == "cell"}
     found, areas, fields = defaultdict(list), list[float](), {}
     for row in read_rows(folder / "cells.csv"):
@@ -35,6 +35,8 @@ def evaluate(folder: Path, truth: Path, radius: float | None) -> dict[str, Score
     radius = radius or max(8.0, 1.2 * float(np.sqrt(np.median(areas or [0]) / np.pi)))
 
     groups, scores, ids = defaultdict(list), defaultdict[str, Score](Score), set(fields.values()) or {"p0"}
+    if len(ids) == 1:
+        check_one_field(labels)
     for label, where in labels.items():
         if len(ids) > 1 and label.field.casefold() not in fields:
             raise CellvigilError(f"{where} names none of the {len(ids)} fields of the results. Check its `field`.")
@@ -50,9 +52,9 @@ def evaluate(folder: Path, truth: Path, radius: float | None) -> dict[str, Score
     return scores
 
 
-def _truth(path: Path) -> dict[Label, str]:
+def _truth(path: Path, is_one_image: bool) -> dict[Label, str]:
     if not path.is_dir():
-        return read_labels(path, None if has_kinds(path) else "cell")
+        return read_labels(path, None if has_kinds(path) else "cell", is_one_image)
     cells, events, tracks = (path / f"{name}.csv" for name in ("cells", "events", "tracks"))
     if not (cells.exists() or events.exists()):
         raise CellvigilError(f"{path} has no cells.csv and no events.csv. Give a label file, or a folder with those.")

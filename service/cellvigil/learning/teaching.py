@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from cellvigil.analysis.parts import PROPOSERS, finder_of
 from cellvigil.analysis.pipeline import Pipeline
 from cellvigil.errors import CellvigilError
+from cellvigil.labels import kinds_of
 from cellvigil.learning.areas import AreaLearner
 from cellvigil.learning.centres import CentreLearner
 from cellvigil.learning.clips import Clip, score_clip
@@ -108,8 +109,9 @@ def learn(
         return _Subject(learner(model, clips), test)
 
     births, deaths = ([clip for clip in material.clips if clip.kind == kind] for kind in ("mitosis", "death"))
-    if (profile == "myotube" and (material.stills or material.clips)) or (profile == "fluorescence" and deaths):
-        raise CellvigilError(f"The {profile} profile has no use for labels of {'deaths' if deaths else 'cells'}.")
+    for kind, examples in (("cell", material.stills), ("mitosis", births), ("death", deaths)):
+        if examples and kind not in kinds_of(profile):
+            raise CellvigilError(f"The {profile} profile cannot learn from {kind} labels. Leave them out.")
     if material.masks:
         study("area", lambda: _Subject(areas := AreaLearner(model, material.masks), areas.score))
     if material.stills:

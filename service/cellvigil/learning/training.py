@@ -9,9 +9,10 @@ import msgspec
 from msgspec import structs
 
 from cellvigil.errors import CellvigilError
-from cellvigil.labels import Label
+from cellvigil.labels import Label, kinds_of
+from cellvigil.learning.masks import masked_images
 from cellvigil.learning.material import Material, gather
-from cellvigil.learning.reels import masked_images, reels_of_run, reels_of_series
+from cellvigil.learning.reels import reels_of_run, reels_of_series
 from cellvigil.learning.teaching import CellLearner, Lesson, Say, teach
 from cellvigil.model import Method, Model, blank_weights
 from cellvigil.runtime import answers, catalogue, models
@@ -54,7 +55,7 @@ class Course:
 
 
 def train_on_images(path: Path, course: Course, settings: Settings, say: Say) -> Lesson:
-    """Writes into `settings.out` the new model or, if that is worse, the one that it started from."""
+    """Writes the model into `settings.out`."""
     out, method = settings.folder(), method_of(settings)
     settings, in_use = structs.replace(settings, profile=method.model.weights.profile), method.model
     course.check(in_use.weights.profile)
@@ -78,7 +79,7 @@ def train_on_images(path: Path, course: Course, settings: Settings, say: Say) ->
         births = blank_weights("classic", "edcrf").births
         method = structs.replace(method, model=Model(b"", structs.replace(in_use.weights, births=births)))
     model, lesson = _teach(method, in_use, material, course.fine_tune, say)
-    (model if lesson.is_no_worse or course.edcrf else in_use).save(out)
+    _save(model if lesson.is_no_worse or course.edcrf else None, in_use, out)
     return lesson
 
 
@@ -91,8 +92,9 @@ def retrain_run(folder: Path, out: Path | None, fine_tune: bool, say: Say) -> Le
         labels, reels = answers.answers(journal), reels_of_run(journal, pictures)
         if method.death_stain:  # it decides the deaths, so answers about them could change nothing in this run
             labels = [label for label in labels if label.kind != "death"] + (_stained(journal) if out else [])
+        labels = [label for label in labels if label.kind in kinds_of(in_use.weights.profile)]
         learned = set() if out else answers.learned_by(journal, in_use.id)
-        if learned and learned.issuperset(labels):
+        if learned and learned == set(labels):
             raise CellvigilError("The model in use has learned all of these labels. Add some, and retrain.")
         anchors = _anchors(journal, pictures, labels)
         usable = [label for label in (*labels, *anchors) if label.field in reels]
@@ -100,13 +102,19 @@ def retrain_run(folder: Path, out: Path | None, fine_tune: bool, say: Say) -> Le
         start = method.model if out else in_use
         model, lesson = _teach(method, start, material, fine_tune, say)
         if out:
-            (model if lesson.is_no_worse else start).save(out)
+            _save(model if lesson.is_no_worse else None, start, out)
             return lesson
         if lesson.is_no_worse:
             answers.put_learned(journal, model.id, labels)
             models.swap_in(folder, journal, model)
         journal.put_record(answers.LESSON, msgspec.json.encode(lesson))
     return lesson
+
+
+def _save(better: Model | None, old: Model, out: Path) -> None:
+    """A model that is in `out` already gives way only to a better one."""
+    if better or not (out / "model.json").exists():
+        (better or old).save(out)
 
 
 def _teach(method: Method, in_use: Model, material: Material, fine_tune: bool, say: Say) -> tuple[Model, Lesson]:

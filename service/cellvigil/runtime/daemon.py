@@ -57,6 +57,8 @@ def method_of(settings: Settings) -> Method:
         raise CellvigilError(f"{settings.model} is a model for the profile {profile}. Leave out --profile, or --model.")
     if settings.background_channel and profile != "fluorescence":
         raise CellvigilError("Only the fluorescence profile uses --background-channel. Give --profile fluorescence.")
+    if settings.death_stain and profile == "myotube":
+        raise CellvigilError("The myotube profile follows no cells, and so no deaths. Leave out --death-stain.")
     return Method(
         model,
         float(settings.division_lag),

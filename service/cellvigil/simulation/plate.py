@@ -45,7 +45,7 @@ def _arrest(scene: Scene) -> None:
 
 def _hasten(scene: Scene) -> None:
     if isinstance(scene, WoundScene):
-        scene.closure_um_per_h = 50
+        scene.closure_um_per_h = 70
     elif isinstance(scene, MyotubeScene):
         scene.maturing_per_h = 0.04
 
@@ -61,7 +61,7 @@ class _Experiment:
 _USUAL = _Experiment(10 * MINUTE, 110, _kill, "kills")
 _EXPERIMENTS = {
     "suspension": _Experiment(5 * MINUTE, 80, _kill, "kills"),
-    "fluorescence": _Experiment(20 * MINUTE, 45, _arrest, "stops division"),
+    "fluorescence": _Experiment(30 * MINUTE, 70, _arrest, "stops division"),
     "wound": _Experiment(10 * MINUTE, 0, _hasten, "speeds up healing"),
     "myotube": _Experiment(HOUR, 0, _hasten, "makes myoblasts fuse"),
 }

@@ -1,6 +1,7 @@
 """Reads labels as Fiji, napari, Excel and the dashboard save them."""
 
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,13 +45,14 @@ def label_rows(path: Path, kind: Kind | None, is_one_image: bool = False) -> Ite
     """Each row's label, where it stands, and its track."""
     sheet = _sheet(path)
     frame_column, x_column, y_column = _coordinates(path, sheet, is_one_image)
-    first_frame = None
-    for line, row in sheet.rows:
+    # Fiji counts frames from 1. Its Results table begins with a column without a name, and has a `Frame` only for
+    # hyperstacks. pandas has such a column too, but numbers its rows from 0.
+    rows, names = list(sheet.rows), [column_name(name) for name in sheet.header]
+    is_numbered_from_1 = not names[0] and bool(rows) and min(_row_number(row) for _, row in rows) >= 1
+    is_fiji = {"ch", "slice", "mean"} & set(names) or (is_numbered_from_1 and "frame" not in sheet.header)
+    first_frame = int(bool(frame_column) and frame_column != "axis-0" and bool(is_fiji))
+    for line, row in rows:
         where = f"{path}, line {line}"
-        if first_frame is None:
-            # Fiji numbers its rows from 1 in a column without a name, and its frames from 1 too.
-            is_fiji = row.get("") == "1" and {"X", "Y", "Frame"} <= set(sheet.header)
-            first_frame = int(is_fiji or frame_column == "slice")
         frame = _number(row, frame_column, where) - first_frame if frame_column else 0.0
         if abs(frame - round(frame)) > 0.01 or not 0 <= frame < 2**31:
             remedy = f"Frames are whole numbers, and in this file they count from {first_frame}."
@@ -60,6 +62,8 @@ def label_rows(path: Path, kind: Kind | None, is_one_image: bool = False) -> Ite
             raise CellvigilError(f"{where}: the answer is {row['answer']!r}. Write yes or no.")
         if kind is None or (row["answer"] and row["kind"]):
             own_kind = _KINDS.get(row["kind"].casefold())
+        elif _KINDS.get(row["kind"].casefold(), kind) != kind:
+            raise CellvigilError(f"{where} is an event among the dots on cells. Give events with --events.")
         if own_kind is None:
             raise CellvigilError(f"{where}: the kind is {row['kind']!r}. Write mitosis or death, in a column `kind`.")
         x, y = (_number(row, column, where) for column in (x_column, y_column))
@@ -93,6 +97,10 @@ def _coordinates(path: Path, sheet: Sheet, is_one_image: bool) -> tuple[str, str
             f"{path} does not say in which frames its labels are. Add a column `frame`, counted from 0."
         )
     return columns
+
+
+def _row_number(row: dict[str, str]) -> float:
+    return float(row[""].replace(",", ".")) if re.fullmatch(r"\d+([.,]0*)?", row.get("", "")) else 0
 
 
 def _number(row: dict[str, str], column: str, where: str) -> float:

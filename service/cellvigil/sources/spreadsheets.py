@@ -46,7 +46,7 @@ def read_sheet(
                 cause = f"{path}, line {number} has more cells than the header"
                 raise CellvigilError(f"{cause}. Put quotes around values that hold the separator.")
             if any(row) and row != header:
-                yield number, dict.fromkeys(columns, "") | dict(zip(names, row, strict=False))
+                yield number, dict.fromkeys(columns, "") | dict(reversed([*zip(names, row, strict=False)]))
 
     for table in map(lines, ",;\t|"):
         for _, header in islice(table, _MOST_TITLE_LINES):

@@ -19,7 +19,7 @@ from cellvigil.frames import Picture
 from cellvigil.labels import Label
 from cellvigil.protocol import RunSummary
 from cellvigil.results.overlay import thumbnail_jpeg
-from cellvigil.runtime import catalogue, models
+from cellvigil.runtime import catalogue
 from cellvigil.runtime.journal import FILE, Journal, run_folders
 from cellvigil.runtime.sockets import is_loopback
 from cellvigil.web import events, field, overview, teaching
@@ -108,7 +108,7 @@ def dashboard(out: Path, has_token: bool = False) -> Flask:
     route("labels", lambda run: teaching.take_answer(run, msgspec.json.decode(request.data, type=Label)), "POST")
     route("training", trainer.state)
     route("training", trainer.start, "POST")
-    route("training/undo", lambda run: models.undo_swap(run.journal), "POST")
+    route("training/undo", trainer.undo, "POST")
     return app
 
 

@@ -9,18 +9,25 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import numpy as np
 import psutil
 from werkzeug.exceptions import BadRequest, Conflict
 
-from cellvigil.labels import Label, frames_around
+from cellvigil.labels import Label, frames_around, kinds_of
+from cellvigil.results.overlay import pixels_of
 from cellvigil.runtime import answers, models
 from cellvigil.web.opened import Json, OpenRun
 
 
 def take_answer(run: OpenRun, label: Label) -> None:
     interval_s = run.place(label.field)["interval_s"] or 600.0
-    if label.answer is not None and not run.pictures.frames(label.field, label.frame, label.frame):
-        raise BadRequest(f"No picture of frame {label.frame} is kept, so nothing could be learned from it.")
+    if label.answer is not None:
+        if label.kind not in kinds_of(profile := models.given_method(run.journal).model.weights.profile):
+            raise BadRequest(f"The {profile} profile cannot learn from {label.kind} labels.")
+        if (picture := run.pictures.get(label.field, label.frame)) is None:
+            raise BadRequest(f"No picture of frame {label.frame} is kept, so nothing could be learned from it.")
+        if (np.divide((label.x, label.y), picture.zoom) > pixels_of(picture).shape[::-1]).any():
+            raise BadRequest("That place is outside the image.")
     answers.put_answer(run.journal, label)
     run.pictures.pin(label.field, frames_around(label.kind, label.frame, label.frame, interval_s))
 
@@ -47,6 +54,11 @@ class Trainer:
             self._busy_with = run.folder
             self._errors.pop(run.folder, None)
         threading.Thread(target=self._train, args=(run.folder,), name="cellvigil-training", daemon=True).start()
+
+    def undo(self, run: OpenRun) -> None:
+        models.undo_swap(run.journal)
+        run.journal.put_record(answers.LESSON, b"")
+        self._errors.pop(run.folder, None)
 
     def state(self, run: OpenRun) -> Json:
         is_running = self._busy_with == run.folder  # first, so that a finished training comes with its outcome

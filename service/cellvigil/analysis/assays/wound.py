@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct
 
 from cellvigil.analysis.assays.areas import Patches, without_specks
+from cellvigil.analysis.detection.proposals import region_means
 from cellvigil.analysis.imaging.flatfield import NEUTRAL
 from cellvigil.arrays import Bools, Image
 from cellvigil.profiles import model_pixel_um
@@ -17,6 +18,7 @@ _LARGEST_DEBRIS_PX, _SMALLEST_GAP_PX = (130 / _PIXEL_UM) ** 2, (110 / _PIXEL_UM)
 _NARROWEST_PX = 9
 _DEBRIS = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (27, 27))  # at half resolution: wider than any
 _NECK = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (17, 17))
+_NEARLY_CLOSED = 0.15  # of the image
 _TREND_S, _MOST_POINTS = 6 * 3600.0, 60
 
 
@@ -58,6 +60,21 @@ class Closure(Struct):
     angle: float | None = None
     length_um: float = 0.0
     history: list[tuple[float, float]] = []  # time_s, width_um
+    last: Image | None = None  # every fourth pixel of the last open area
+
+    def follow(self, mask: Bools) -> Bools:
+        """Once little plastic is left to compare with, a blurred part of the sheet can pass for some. So the last of a
+        wound is looked for only where it was before."""
+        if self.last is not None and self.last.mean() < _NEARLY_CLOSED and mask.mean() < 2 * _NEARLY_CLOSED:
+            near = (
+                cv2.dilate(self.last, np.ones((7, 7), np.uint8)).repeat(4, 0).repeat(4, 1)[: len(mask), : mask.shape[1]]
+            )
+            count, parts = cv2.connectedComponents(mask.astype(np.uint8))
+            is_known = region_means(near, parts, count - 1) > 0.7
+            mask = np.append(False, is_known).take(parts.astype(np.intp))
+        if mask.any():
+            self.last = mask[::4, ::4].astype(np.uint8)
+        return mask
 
     def add(self, mask: Bools, time_s: float) -> dict[str, Any]:
         """The fields of an `Area` message that only wounds have."""

@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from cellvigil.analysis.crf.chain import IMPOSSIBLE, forward_backward
 from cellvigil.analysis.detection.cells import Cells
-from cellvigil.analysis.detection.heads import FATE_LOOKS, Trait
+from cellvigil.analysis.detection.heads import Trait
 from cellvigil.arrays import Bools, Floats, Ints
 from cellvigil.model import StateCrf
 
@@ -20,10 +20,10 @@ _CHANGES = 1 - np.eye(3)
 
 
 def state_features(cells: Cells) -> Floats:
-    """(n, FEATURES), and any looks. The logits are capped, so that no single frame can decide a death."""
+    """(n, FEATURES), and any signs. The logits are capped, so that no single frame can decide a death."""
     logits = np.clip(np.column_stack([cells.traits[:, Trait.ROUNDED], cells.deadness]), -4, 4)
-    looks = [] if cells.looks is None else [cells.looks[:, :FATE_LOOKS]]
-    return np.column_stack([np.ones(len(cells), np.float32), logits, *looks])
+    signs = [] if cells.signs is None else [cells.signs]
+    return np.column_stack([np.ones(len(cells), np.float32), logits, *signs])
 
 
 def states_at_a_glance(cells: Cells, by_looks: bool) -> Floats:

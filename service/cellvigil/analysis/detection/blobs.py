@@ -13,7 +13,7 @@ from cellvigil.analysis.imaging.flatfield import NEUTRAL
 from cellvigil.analysis.imaging.phase import restore
 from cellvigil.arrays import Floats, Image, Ints, kernel
 
-BRIGHTNESS, BRIGHT_AREA, DARK_AREA = range(3)  # columns of the looks
+BRIGHTNESS, BRIGHT_AREA, DARK_AREA = range(3)  # columns of the looks; the last two also of the signs
 _SCALES_PX, _LEAST_PEAK = (1.4, 3.2), 0.012
 _PRESENT = 0.12  # restored share, above which a pixel belongs to a cell
 _PATCH_PX, _NEIGHBOURHOOD_PX = 27.0, 15

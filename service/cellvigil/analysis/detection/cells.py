@@ -21,6 +21,7 @@ class Cells(Struct, frozen=True):
     motion: Floats  # (n, 2) towards where the network thinks that the cell, or its mother, was a frame ago
     traits: Floats  # (n, len(Trait)) logits
     looks: Floats | None = None  # (n, any) a descriptor, in the profiles without a network
+    signs: Floats | None = None  # (n, 3) of death, likewise: an SVM's margin, and the bright and dark area nearby
 
     def __len__(self) -> int:
         return len(self.scores)

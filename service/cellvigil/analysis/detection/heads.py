@@ -6,7 +6,6 @@ FRAMES_IN = 3  # the current frame, then the two before it, aligned with it
 PADDING = 16  # the sides of the input are multiples of this
 FAINT = 0.25  # a score this high can continue a track
 CLEAR = 0.45  # a score this high is a cell without further evidence
-FATE_LOOKS = 16  # a descriptor's first columns, which tell the dead from the living
 FINE_STRIDE = 2  # px between the samples of the motion map
 COARSE_STRIDE = 4  # px between the samples of the trait maps
 MOTION_UNIT = 4.0  # px per unit of the motion map

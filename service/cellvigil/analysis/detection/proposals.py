@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from msgspec import structs
 from scipy.spatial import KDTree
 from scipy.special import expit
 
@@ -66,7 +67,9 @@ class ScoringFinder:
         looks, motion = proposals.looks(rows, regions), np.zeros((len(rows), 2))
         traits = traits_of(looks, self._weights)
         columns = proposals.centres[rows], scores[rows], *proposals.measures(rows, regions), motion, traits, looks
-        return Cells(*(column.astype(np.float32) for column in columns)), regions
+        svm = self._weights.knows("dead")
+        signs = np.column_stack([svm(looks), looks[:, 1:3]]).astype(np.float32) if svm else None
+        return structs.replace(Cells(*(column.astype(np.float32) for column in columns)), signs=signs), regions
 
 
 def traits_of(looks: Floats, weights: Weights) -> Floats:
