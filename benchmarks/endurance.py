@@ -1,6 +1,6 @@
 """`watch` on Studio's image stacks, as they are written: a plate, overload, a long run, and kills.
 
-    python benchmarks/endurance.py plate | steady | kills FRAMES --pixel-size UM
+    python benchmarks/endurance.py plate | steady | attached | kills FRAMES --pixel-size UM
 
 `plate` needs 10 GB of temporary files and eight minutes. All but `kills` use simulated cells, and want an idle machine.
 """
@@ -20,8 +20,10 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
+import useq
 
 import cellvigil
+from cellvigil.simulation.microscope import virtual_microscope
 from cellvigil.simulation.scenes import plain_scene
 from cellvigil.simulation.studio import StackStudio
 from cellvigil.sources.recording import read_frames
@@ -132,6 +134,25 @@ def steady(scratch: Path) -> None:
             print(f"{end:5}{1000 * (watch.cpu_s() - before_s) / stretch:18.1f}{watch.memory_mb():11.0f}", flush=True)
 
 
+def attached(scratch: Path) -> None:
+    """How late an acquisition's frames are, five a second, whatever befalls the daemon."""
+    movie, intake = there_and_back((1040, 1392), 500, 4), "tcp://127.0.0.1:15558"
+    ports = ["--publish=tcp://127.0.0.1:15556", "--replay=tcp://127.0.0.1:15557", "--http=127.0.0.1:18750"]
+    for fate in ("is_running", "terminate", "suspend", "kill"):
+        core, times = virtual_microscope(lambda e: movie[e.index["t"] % len(movie)], (1040, 1392), "uint16", 1.3), []
+        command = [*CELLVIGIL, "serve", "--out", str(scratch / fate), "--interval=10min", f"--intake={intake}", *ports]
+        daemon = psutil.Popen(command, stderr=subprocess.PIPE, text=True)
+        any("Ready" in line for line in daemon.stderr)
+        core.mda.events.frameReady.connect(lambda *_, times=times: times.append(time.monotonic()))
+        with cellvigil.attach(core, intake):
+            threading.Timer(1, getattr(daemon, fate)).start()
+            core.mda.run(useq.MDASequence(time_plan={"interval": 0.2, "loops": 40}))
+            with suppress(psutil.NoSuchProcess):
+                daemon.kill()
+        late_ms = 1000 * (np.array(times) - times[0] - 0.2 * np.arange(len(times)))
+        print(f"{fate}: {len(times)} of 40 frames, at most {np.abs(late_ms).max():.0f} ms off", flush=True)
+
+
 def kills(scratch: Path, frames: Path, pixel_size_um: float) -> None:
     movie, rng = [frame.channels["0"] for frame in read_frames(frames)], np.random.default_rng(0)
     studio = StackStudio(scratch / "movie_1", len(movie), pixel_size_um=pixel_size_um)
@@ -161,7 +182,7 @@ def kills(scratch: Path, frames: Path, pixel_size_um: float) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("trial", choices=["plate", "steady", "kills"])
+    parser.add_argument("trial", choices=["plate", "steady", "attached", "kills"])
     parser.add_argument("frames", type=Path, nargs="?")
     parser.add_argument("--pixel-size", type=float, default=1.6)
     options = parser.parse_args()
@@ -169,4 +190,4 @@ if __name__ == "__main__":
         if options.trial == "kills":
             kills(Path(name), options.frames, options.pixel_size)
         else:
-            {"plate": plate, "steady": steady}[options.trial](Path(name))
+            {"plate": plate, "steady": steady, "attached": attached}[options.trial](Path(name))

@@ -2,9 +2,11 @@
 
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
+from cellvigil.cli.main import build_parser
 from cellvigil.messages import json_schema
 from cellvigil.model import shipped_model
 from cellvigil.results.tables import COLUMNS
@@ -13,6 +15,7 @@ from cellvigil.runtime.daemon import method_of
 from cellvigil.runtime.run import RULES
 from cellvigil.runtime.run_config import FILE, RunConfig
 from cellvigil.settings import SETTING_TYPES, make_settings, option_name
+from cellvigil.sources.labelfiles import read_labels
 from cellvigil.sources.platemap import read_plate_map
 from cellvigil.sources.reactions import read_reactions
 from cellvigil.web.fleet import read_fleet
@@ -50,6 +53,7 @@ def test_every_setting_column_and_rule_is_listed():
 def test_the_example_files_are_read(tmp_path):
     assert make_settings({}, example("settings.md", "toml", tmp_path)).interval == 600
     assert load_sequence(example("sources.md", "yaml", tmp_path)).sizes["t"] == 432
+    assert [label.kind for label in read_labels(example("teaching.md", "csv", tmp_path), None)] == ["mitosis", "death"]
     assert read_plate_map(example("alerts.md", "csv", tmp_path)).wells["A1"].control
     assert read_fleet(example("deployment.md", "toml", tmp_path))["Ti2"].keys == tmp_path / "keys" / "ti2"
     reactions = read_reactions(example("sources.md", "toml", tmp_path))
@@ -64,3 +68,25 @@ def test_the_example_of_a_runs_own_settings(tmp_path):
     config = RunConfig(tmp_path, base, method_of(base), method_of)
     config.follow(None)
     assert (config.settings.model, list(config.addresses)) == (tmp_path / "hela", ["imaging"])
+
+
+def test_links_lead_somewhere():
+    for path in [*DOCS.glob("*.md"), DOCS.parent / "README.md", *DOCS.parent.glob("models/**/README.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text(encoding="utf-8")):
+            assert (target := path.parent / name if name else path).exists(), f"{path.name}: {name}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
+                    f"{path.name}: {anchor}"
+                )
+
+
+def test_the_manuals_commands_are_understood():
+    pages = "".join(path.read_text(encoding="utf-8") for path in [*DOCS.glob("*.md"), DOCS.parent / "README.md"])
+    commands = re.findall(
+        r"^cellvigil (?!\[)(.*)", "".join(re.findall(r"```sh\n(.*?)```", pages, re.DOTALL)), re.MULTILINE
+    )
+    assert len(commands) > 20
+    for line in commands:
+        options = vars(build_parser().parse_args(shlex.split(line, comments=True)))
+        make_settings({name: value for name, value in options.items() if name in SETTING_TYPES})

@@ -74,6 +74,8 @@ class Closure(Struct):
             mask = np.append(False, is_known).take(parts.astype(np.intp))
         if mask.any():
             self.last = mask[::4, ::4].astype(np.uint8)
+        elif self.last is not None:  # it fades over a few frames, so that one bad frame does not close it for good
+            self.last = cv2.erode(self.last, np.ones((3, 3), np.uint8))
         return mask
 
     def add(self, mask: Bools, time_s: float) -> dict[str, Any]:
