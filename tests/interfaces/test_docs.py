@@ -73,7 +73,8 @@ def test_the_example_of_a_runs_own_settings(tmp_path):
 def test_links_lead_somewhere():
     for path in [*DOCS.glob("*.md"), DOCS.parent / "README.md", *DOCS.parent.glob("models/**/README.md")]:
         for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text(encoding="utf-8")):
-            assert (target := path.parent / name if name else path).exists(), f"{path.name}: {name}"
+            target = path.parent / name if name else path
+            assert target.exists(), f"{path.name}: {name}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
                 assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], (
