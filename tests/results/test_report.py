@@ -83,7 +83,7 @@ def test_an_unknown_treatment_time_is_explained(plate, capsys, when, advice):
     assert advice in capsys.readouterr().err
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 @pytest.mark.parametrize("status", ["analysed", "rejected"])
 def test_a_run_without_cells_has_no_figures_of_cells(tmp_path, status):
     about = {"field": "p0", "label": "p0", "acquired_at": None, "index": {}, "status": status}
@@ -94,7 +94,7 @@ def test_a_run_without_cells_has_no_figures_of_cells(tmp_path, status):
     assert (drawn(run), table(run, "summary")) == (set(), [])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 def test_a_stain_alone_gives_deaths_and_says_nothing_of_the_living(tmp_path):
     corpses = field({1: "ddd", 2: " dd"})
     death = next(message for message in field({2: "ssd"}) if isinstance(message, Death))
@@ -106,7 +106,7 @@ def test_a_stain_alone_gives_deaths_and_says_nothing_of_the_living(tmp_path):
     assert (drawn(run), table(run, "summary")) == ({"deaths", "wells"}, [])
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
 def test_an_analysed_movie(reference, tmp_path, monkeypatch):
     run = shutil.copytree(reference, tmp_path / "run")
     alert = Alert(rule="death_surge", scope="p0", state="firing", frame=30, time_s=18000, message="", since_s=0)

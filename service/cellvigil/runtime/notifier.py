@@ -19,9 +19,8 @@ from cellvigil.runtime.replay import Heads
 
 log = logging.getLogger(__name__)
 # Addresses hold passwords and tokens, and the logs of Apprise and of its HTTP library quote them.
-logging.getLogger("apprise").propagate = False
-logging.getLogger("apprise").addHandler(logging.NullHandler())
-logging.getLogger("urllib3.connectionpool").disabled = logging.getLogger("urllib3.connection").disabled = True
+for _name in ("apprise", "urllib3.connectionpool", "urllib3.connection"):
+    logging.getLogger(_name).disabled = True
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 2.0, 300.0
 
 
