@@ -42,7 +42,16 @@ def _link_next(weights: Weights, state: FieldState) -> list[Message]:
         continued, plan = _plan_links(linker, state, births.cells[valid[is_fertile]], odds[is_fertile])
         valid, odds = valid[is_fertile][plan.born], odds[is_fertile][plan.born]
         starters = np.where(plan.is_real, np.where(now.issued, now.issued, NOBODY), NO_TRACK)
-    advance = lineage.advance(seen, starters, births.cells[valid], odds, state.timing, state.fates.dead_from, continued)
+    advance = lineage.advance(
+        seen,
+        starters,
+        births.cells[valid],
+        odds,
+        state.timing,
+        state.fates.dead_from,
+        continued,
+        weights.knows("migration"),
+    )
     now.tracks = lineage.track_of
     state.fates.add(seen, lineage, advance)
     state.roundings += [

@@ -11,10 +11,12 @@ from scipy.spatial import KDTree
 from cellvigil.analysis.detection.cells import Cells, Finder
 from cellvigil.analysis.detection.heads import FRAMES_IN
 from cellvigil.analysis.imaging.drift import align
-from cellvigil.analysis.tracking.linking import Heads, link
+from cellvigil.analysis.tracking.linking import link
+from cellvigil.analysis.tracking.migration import Heads
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Floats, Image, Ints
 from cellvigil.frames import Stamp
+from cellvigil.model import Perceptron
 
 _LONGEST_MEMORY_S = 50 * 60.0  # earlier frames than this would mislead the network, which gets a still instead
 
@@ -81,6 +83,7 @@ class Sight:
 
 def observe(
     detector: Finder,
+    migration: Perceptron | None,
     image: Image,
     view: View,
     before: Observation | None,
@@ -109,7 +112,7 @@ def observe(
     back = np.full(len(cells), NOBODY)
     if before is not None:
         heads = Heads(before.cells.centres, before.cells.areas, before.cells.deadness, np.zeros(len(before.cells), int))
-        linked = link(heads, cells, view.corners, elapsed_s, np.empty((0, 3), int), np.empty(0)).cell
+        linked = link(heads, cells, view.corners, elapsed_s, np.empty((0, 3), int), np.empty(0), migration).cell
         back[linked[linked != NOBODY]] = np.flatnonzero(linked != NOBODY)
     lap("linking")
     return Sight(Observation(view, cells, back), images, regions)

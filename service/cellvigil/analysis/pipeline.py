@@ -119,7 +119,10 @@ class Pipeline:
         """The part of `step` that follows the imaging: `image` is quantised, and has passed the quality check."""
         assert self._detector
         stamp, timing, before = view.stamp, state.timing, state.recent[-1].seen if state.recent else None
-        sight = observe(self._detector, image, view, before, state.images, shift, timing.interval_s, lap, flow)
+        migration = self._weights.knows("migration")
+        sight = observe(
+            self._detector, migration, image, view, before, state.images, shift, timing.interval_s, lap, flow
+        )
         state.images, state.newest_frame = sight.images[: FRAMES_IN - 1], stamp.frame
         state.rays = cast_rays(sight.regions, sight.observation.cells.centres - sight.observation.view.origin)
         messages: list[Message] = [*self._announce(state, sight)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from cellvigil.analysis.events.cascade import score
 from cellvigil.analysis.observation import Observation, follow_ahead, take
 from cellvigil.analysis.parts import PROPOSERS, finder_of
 from cellvigil.analysis.tracking.packing import NOBODY
-from cellvigil.arrays import Floats, Image, Ints
+from cellvigil.arrays import Floats, Ints
 from cellvigil.learning.clips import EVENT_RADIUS_PX, Clip
-from cellvigil.learning.examples import Survey, survey
+from cellvigil.learning.examples import Remembered, Survey, survey
 from cellvigil.learning.fitting import fit_births
 from cellvigil.learning.movies import UNKNOWN
 from cellvigil.learning.perceptrons import fit_perceptron
@@ -24,19 +25,6 @@ from cellvigil.learning.scoring import EVENT_FRAMES
 from cellvigil.model import Model, Weights
 
 _TRAIT_HIDDEN = (12,)
-
-
-class _Remembered:
-    """A finder that gives the cells of a movie again, in their order, with the traits that `weights` see in them."""
-
-    def __init__(self, observations: Sequence[Observation], weights: Weights) -> None:
-        self._observations, self._weights = iter(observations), weights
-
-    def find(self, images: Sequence[Image]) -> tuple[Cells, Ints]:
-        seen = next(self._observations)
-        assert seen.cells.looks is not None
-        centres, traits = seen.cells.centres - seen.view.origin, traits_of(seen.cells.looks, self._weights)
-        return structs.replace(seen.cells, centres=centres, traits=traits), np.empty((0, 0), int)
 
 
 @dataclass(frozen=True)
@@ -123,11 +111,15 @@ class DivisionLearner:
             known = model.weights.knows("traits")
             variance = 0.01 if not known or np.nansum(targets[:, 1]) > 300 else 0.001
             model = model.with_learned("traits", fit_perceptron(looks, targets, known, _TRAIT_HIDDEN, variance))
-            chosen = [
-                _Divisions.of(_Remembered(e.survey.observations, model.weights), model.weights, e.clip) for e in chosen
-            ]
+            traits = partial(_traits, model.weights)
+            chosen = [_Divisions.of(Remembered(e.survey.observations, traits), model.weights, e.clip) for e in chosen]
         weights = model.weights
         basic, patch, births = fit_births(
             chosen, weights if weights.births.state.size else None, kind=weights.births.kind
         )
         return Model(model.network, structs.replace(weights, basic_filter=basic, patch_filter=patch, births=births))
+
+
+def _traits(weights: Weights, cells: Cells) -> Floats:
+    assert cells.looks is not None
+    return traits_of(cells.looks, weights)

@@ -1,17 +1,17 @@
 """What the network sees in labelled movies, paired with the truth: the examples that the later stages learn from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import cv2
 import numpy as np
+from msgspec import structs
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from cellvigil.analysis.crf.states import DEAD, FEATURES, ROUNDED, SPREAD, state_features
-from cellvigil.analysis.detection.cells import Finder
-from cellvigil.analysis.detection.network import Detector
+from cellvigil.analysis.detection.cells import Cells, Finder
 from cellvigil.analysis.events.cascade import basic_features, patch_features, screen
 from cellvigil.analysis.imaging.drift import measure_drift
 from cellvigil.analysis.imaging.flatfield import quantise
@@ -21,7 +21,7 @@ from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Bools, Floats, Image, Ints
 from cellvigil.frames import Stamp
 from cellvigil.learning.movies import UNKNOWN, LabelledFrame, LabelledMovie
-from cellvigil.model import Weights
+from cellvigil.model import Perceptron, Weights
 
 _TOLERANCE_S = 1800.0  # by which a birth may be seen earlier or later than it was labelled
 _CHAIN_STEPS = 18
@@ -117,6 +117,20 @@ class Viewing:
         return features, lengths, allowed
 
 
+class Remembered:
+    """A finder that gives the cells of a movie again, in their order, perhaps with other traits."""
+
+    def __init__(
+        self, seen: Sequence[Observation], traits: Callable[[Cells], Floats] = lambda cells: cells.traits
+    ) -> None:
+        self._observations, self._traits = iter(seen), traits
+
+    def find(self, images: Sequence[Image]) -> tuple[Cells, Ints]:
+        seen = next(self._observations)
+        centres = (seen.cells.centres - seen.view.origin).astype(np.float32)
+        return structs.replace(seen.cells, centres=centres, traits=self._traits(seen.cells)), np.empty((0, 0), int)
+
+
 def views(footage: Footage) -> Iterator[tuple[Image, View, Ints]]:
     """Each image, where it lies, and its drift since the one before."""
     for at, (frame, image) in enumerate(footage):
@@ -124,16 +138,18 @@ def views(footage: Footage) -> Iterator[tuple[Image, View, Ints]]:
         yield image, View.of(Stamp("", "", frame, 0.0), image, image), drift
 
 
-def sights(detector: Finder, footage: Footage, interval_s: float) -> Iterator[Sight]:
+def sights(
+    detector: Finder, footage: Footage, interval_s: float, migration: Perceptron | None = None
+) -> Iterator[Sight]:
     sight: Sight | None = None
     for image, view, drift in views(footage):
         before, earlier = (sight.observation, sight.images) if sight else (None, [])
-        yield (sight := observe(detector, image, view, before, earlier, drift, interval_s))
+        yield (sight := observe(detector, migration, image, view, before, earlier, drift, interval_s))
 
 
 def survey(detector: Finder, footage: Footage, interval_s: float, weights: Weights | None = None) -> Survey:
     seen = Survey(interval_s, [], [], [], [])
-    for sight in sights(detector, footage, interval_s):
+    for sight in sights(detector, footage, interval_s, weights and weights.knows("migration")):
         before = seen.observations[-1] if seen.observations else None
         families = screen(before, sight.observation, weights) if before else np.empty((0, 3), int)
         seen.observations.append(sight.observation)
@@ -143,9 +159,9 @@ def survey(detector: Finder, footage: Footage, interval_s: float, weights: Weigh
     return seen
 
 
-def view_movie(detector: Detector, movie: LabelledMovie) -> Viewing:
+def view_movie(detector: Finder, movie: LabelledMovie, weights: Weights | None = None) -> Viewing:
     footage = [(index, quantise(frame.contrast.astype(np.float32))) for index, frame in enumerate(movie.frames)]
-    seen = survey(detector, footage, movie.interval_s)
+    seen = survey(detector, footage, movie.interval_s, weights)
     return Viewing(movie, seen, list(map(_true_tracks, seen.observations, movie.frames)))
 
 

@@ -9,23 +9,21 @@ from onnx import TensorProto, helper, numpy_helper
 from cellvigil.arrays import Floats
 
 # The U-Net's activations that heads may read, by their order in it, and the pixels between their samples.
-FOR_CENTRES = {1: 2, 10: 2, 3: 4, 9: 4, 8: 8}
-FOR_TRAITS = {3: 4, 9: 4, 11: 4}
+FOR_CENTRES = {1: 2, -2: 2, 3: 4, -3: 4, -4: 8}
+FOR_TRAITS = {3: 4, -3: 4, -1: 4}
 
 
 class Graph:
     def __init__(self, network: bytes) -> None:
         self._model = onnx.load_from_string(network)
         self._graph = self._model.graph
-        self._activations = [node.output[0] for node in self._graph.node if node.op_type == "Relu"]
+        own = [node for node in self._graph.node if not node.output[0].startswith("graft")]
+        self._activations = [node.output[0] for node in own if node.op_type == "Relu"]
+        self.is_grafted = len(own) < len(self._graph.node)
 
     def serialised(self) -> bytes:
         network: bytes = self._model.SerializeToString()
         return network
-
-    @property
-    def is_grafted(self) -> bool:
-        return any(node.output[0].startswith("graft") for node in self._graph.node)
 
     def convolutions(self) -> list[TensorProto]:
         """The weights and the bias of each, in the order in which they run."""

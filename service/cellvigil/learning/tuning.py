@@ -28,6 +28,10 @@ class Tuner:
     def __init__(self, model: Model, stills: Sequence[Still]) -> None:
         if Graph(model.network).is_grafted:
             raise CellvigilError("A model from quick training cannot be fine-tuned. Leave out --model, or --fine-tune.")
+        if len(Graph(model.network).convolutions()) != len(list(_without_batch_norm(UNet()).parameters())):
+            raise CellvigilError(
+                "A network of an earlier release cannot be fine-tuned. Leave out --model, or --fine-tune."
+            )
         self._model, self._stills = best_zoomed(model, stills), stills
         self._simulated = [film(random_scene(256, 8 * HOUR, seed), 12, 600) for seed in range(_REHEARSALS)]
 
@@ -37,7 +41,8 @@ class Tuner:
         for constant, parameter in pairs:
             parameter.data = torch.from_numpy(numpy_helper.to_array(constant).copy())
         movies = [self._movie(still, kept_back) for still in self._stills]
-        train(network, [(0.7, movies), (0.3, self._simulated)], STEPS, _RATE, seed=0)
+        rates = np.interp(np.arange(STEPS), [0, STEPS / 20, STEPS], [0, _RATE, 0])
+        train(network, [(0.7, movies), (0.3, self._simulated)], rates, seed=0)
         for constant, parameter in pairs:
             constant.CopyFrom(numpy_helper.from_array(parameter.detach().contiguous().numpy(), constant.name))
         return self._model.with_network(graph.serialised())

@@ -35,6 +35,10 @@ class CellLine:
     swelling: float = 0.0  # share of the deaths that leave a pale, swollen ghost instead
     corpse_stays: float = 48 * HOUR  # mean time until a corpse floats away
     ruffling: float = 1.0  # how uneven a spread cell's edge is
+    bending: float = 0.0  # how much a long cell curves
+    spikes: float = 0.0  # length of the corners that make a cell a star, in cell radii
+    fibres: float = 0.0  # length of the thin processes, in cell radii
+    fragments: float = 0.0  # apoptotic bodies around a corpse, on average
 
 
 class Phase(Enum):

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from cellvigil.arrays import Floats, Image
-from cellvigil.simulation.specimen import Specimen
+from cellvigil.simulation.specimen import Specimen, stamp_beads
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class Optics:
     background_counts: float = 1200.0
     bits: int = 12
     defocus_um2: float = 0.0  # above zero there is no phase ring: this is bright field, a little out of focus
+    clumps_per_mm2: float = 0.0  # of irregular debris, with as many scratches and wide rings together
+    flakes_per_mm2: float = 0.0  # of faint sediment
+    floaters_per_mm2: float = 0.0  # specks that are somewhere else in every frame
+    mottle: float = 0.0  # radians; the unevenness of the dish
 
 
 class PhaseContrast:
@@ -45,6 +49,50 @@ class PhaseContrast:
             else:  # dust out of focus
                 radius, depth = self._rng.uniform(5, 14), self._rng.uniform(-0.15, 0.15)
                 self._lamp[near] *= 1 + depth * np.cos(7 * distance / radius) * np.exp(-((distance / radius) ** 4))
+        if optics.clumps_per_mm2:
+            self._soil(x, y)
+        if optics.flakes_per_mm2:
+            self._debris += self._flakes(shape)
+        if optics.mottle:
+            uneven = self._blur(self._rng.standard_normal(shape, np.float32), self._rng.uniform(1.5, 8))
+            self._debris += optics.mottle * uneven / uneven.std()
+
+    def _soil(self, x: Floats, y: Floats) -> None:
+        rng, pixel, size = self._rng, self.optics.pixel_size_um, np.array(x.shape[::-1])
+        for _ in range(rng.poisson(2 * self.optics.clumps_per_mm2 * x.max() * y.max() / 1e6)):
+            place, kind = rng.uniform(0, size), rng.choice(["clump", "scratch", "ring"], p=[0.65, 0.15, 0.2])
+            if kind == "clump":
+                count = rng.integers(2, 9)
+                places = place + np.cumsum(rng.normal(0, 1.6 / pixel, (count, 2)), axis=0)
+                radii, heights = rng.uniform(0.8, 2.6, count) / pixel, rng.uniform(0.2, 2) * rng.uniform(0.5, 1, count)
+                stamp_beads(self._debris, np.column_stack([places, radii, heights]))
+            elif kind == "scratch":
+                count, heading = rng.integers(30, 300), rng.uniform(0, np.pi)
+                places = place + np.arange(count)[:, None] * [np.cos(heading), np.sin(heading)]
+                radii, heights = (
+                    np.full(count, rng.uniform(0.5, 2)),
+                    rng.uniform(0.05, 0.4) * rng.uniform(0.6, 1, count),
+                )
+                stamp_beads(self._debris, np.column_stack([places, radii, heights]))
+            else:
+                rim = (
+                    np.hypot(x - place[0] * pixel, y - place[1] * pixel) / rng.choice([8, 20, 60]) / rng.uniform(0.7, 2)
+                )
+                self._lamp *= 1 + rng.uniform(-0.12, 0.12) * np.cos(7 * (rim - 1)) * np.exp(-8 * (rim - 1) ** 2)
+
+    def _flakes(self, shape: tuple[int, ...]) -> Floats:
+        """The peaks of a random landscape, which have every shape."""
+        grains = (self._blur(self._rng.standard_normal(shape, np.float32), sigma) for sigma in (1.5, 4))
+        land = sum(grain / grain.std() * self._rng.uniform(0.4, 1) for grain in grains)
+        shore = np.quantile(land, 1 - self.optics.flakes_per_mm2 * 25e-6)  # each has about 25 µm²
+        return np.asarray(self._rng.uniform(0.08, 0.45) * np.clip(3 * (land - shore), 0, 1), np.float32)
+
+    def _floaters(self) -> Floats:
+        phase, pixel = np.zeros_like(self._debris), self.optics.pixel_size_um
+        count = self._rng.poisson(self.optics.floaters_per_mm2 * phase.size * pixel**2 / 1e6)
+        low, high = [0, 0, 1 / pixel, 0.3], [*phase.shape[::-1], 3.5 / pixel, 2.5]
+        stamp_beads(phase, self._rng.uniform(low, high, (count, 4)))
+        return self._blur(phase, 1.0)
 
     def expose(self, specimen: Specimen) -> Image:
         """g = |U + (ζ e^{−iφ} − 1) (U * airy)|², for the wave U = e^{iθ} that leaves the specimen.
@@ -54,6 +102,8 @@ class PhaseContrast:
         """
         optics = self.optics
         theta, amplitude = specimen.phase + self._debris, np.exp(-specimen.opacity)
+        if optics.floaters_per_mm2:
+            theta += self._floaters()
         real, imaginary = amplitude * np.cos(theta), amplitude * np.sin(theta)
         surround = self._blur(real, optics.halo_um) + 1j * self._blur(imaginary, optics.halo_um)
         ring = np.complex64(optics.ring_transmission * np.exp(-1j * optics.ring_shift))

@@ -108,3 +108,62 @@ def with_every_fate(scene: Scene, seed: int) -> Scene:
         corpse_stays=float(rng.choice([3, 48, 48])) * HOUR,
     )
     return scene
+
+
+def wild_scene(side_um: float, cycle: float, seed: int) -> Scene:
+    """As `random_scene` with every fate, and wilder: giant, veiled or branched cells, colonies, and a dirty dish."""
+    tame = with_every_fate(random_scene(64, cycle, seed), seed)
+    line, material, optics = tame.culture.line, tame.material, tame.optics
+    rng = np.random.default_rng([seed, 1])
+    between = log_uniform(rng)
+
+    def sometimes(chance: float, low: float, high: float) -> float:
+        return between(low, high) * (rng.random() < chance)
+
+    kind = rng.choice(["branched", "veiled", "giant", "sheet", "plump"], p=[0.28, 0.15, 0.27, 0.18, 0.12])
+    line = replace(line, bending=rng.uniform(0, 0.12), ruffling=between(0.7, 1.8), fragments=sometimes(0.5, 1, 7))
+    material = replace(material, chromosomes=sometimes(0.6, 0.2, 1), nucleus_size=rng.uniform(0.55, 0.95))
+    material = replace(material, clouds=sometimes(0.8, 0.1, 0.45), vesicles=sometimes(0.6, 0.15, 1.2))
+    material, line = replace(material, adhesions=sometimes(0.6, 0.2, 0.9)), replace(line, spikes=sometimes(0.6, 0.3, 1))
+    cover, ball = between(0.08, 0.8), line.round_radius
+    if kind == "branched":
+        line = replace(line, spread_radius=ball * between(1.1, 1.9), elongation=between(1.5, 6), fibres=between(1, 5))
+        material = replace(material, spread_phase=between(0.5, 1.8), dome=rng.uniform(0.5, 1))
+        material = replace(material, granules=between(0.01, 0.08), lamella=sometimes(0.3, 0.1, 0.4))
+        cover = between(0.05, 0.5)
+    elif kind == "veiled":
+        line = replace(line, spread_radius=ball * between(1.8, 3), elongation=between(1.1, 2.5))
+        material = replace(material, lamella=rng.uniform(0.35, 0.7), ruffles=between(0.4, 2))
+        material = replace(material, spread_phase=between(0.5, 2), dome=rng.uniform(0.5, 1))
+    elif kind == "giant":
+        ball = between(10, 15)
+        line = replace(line, round_radius=ball, spread_radius=ball * between(1.7, 3), elongation=between(1.2, 7))
+        line = replace(line, fibres=sometimes(0.4, 0.5, 2), packing=rng.uniform(0.5, 0.8))
+        material = replace(material, lamella=sometimes(0.6, 0.15, 0.5), ruffles=sometimes(0.5, 0.3, 1.5))
+        material = replace(material, nucleus=between(0.08, 0.35))
+        cover = between(0.15, 0.9)
+    elif kind == "sheet":
+        line = replace(line, spread_radius=ball * between(1.3, 2.2), packing=rng.uniform(0.6, 0.8))
+        line = replace(line, elongation=between(1.1, 3), speed=between(0.03, 0.2) / MINUTE)
+        material = replace(material, nucleus=between(0.08, 0.35), dome=rng.uniform(0, 0.6))
+        material = replace(material, granules=between(0.015, 0.07), clouds=material.clouds / 2)
+        line = replace(line, spikes=line.spikes / 3)
+        cover = rng.uniform(0.7, 1.6)
+    else:  # thick enough for the contrast to reverse
+        line = replace(line, spread_radius=ball * between(1.1, 1.6), fibres=sometimes(0.5, 0.5, 2))
+        material = replace(material, spread_phase=between(1.2, 3), dome=rng.uniform(0.7, 1))
+        material = replace(material, round_phase=between(3, 5.5), granules=between(0.02, 0.1))
+    optics = replace(
+        optics,
+        blur_um=optics.blur_um * between(0.9, 1.5),
+        clumps_per_mm2=sometimes(0.7, 10, 200),
+        flakes_per_mm2=sometimes(0.5, 100, 2000),
+        floaters_per_mm2=sometimes(0.3, 10, 100),
+        mottle=sometimes(0.5, 0.003, 0.025),
+    )
+    # A sheet may start in a part of the field, so that it has a free edge.
+    seeded = side_um * (rng.uniform(0.5, 1) if kind == "sheet" and rng.random() < 0.5 else 1)
+    culture = Culture(line, (seeded, side_um), int(cover * seeded * side_um / (np.pi * line.spread_radius**2)), seed)
+    culture.size, culture.death_rate = np.array([side_um, side_um]), tame.culture.death_rate
+    culture.advance(2 * HOUR)
+    return Scene(culture, material, optics, seed)

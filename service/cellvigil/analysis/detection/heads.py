@@ -9,6 +9,7 @@ CLEAR = 0.45  # a score this high is a cell without further evidence
 FINE_STRIDE = 2  # px between the samples of the motion map
 COARSE_STRIDE = 4  # px between the samples of the trait maps
 MOTION_UNIT = 4.0  # px per unit of the motion map
+SIZE_UNIT = 8.0  # px; the motion map's third channel, if it has one, is log(radius / SIZE_UNIT) of the cell there
 
 
 class Trait(IntEnum):

@@ -9,12 +9,12 @@ from scipy import ndimage
 from scipy.special import expit, logit
 
 from cellvigil.analysis.detection.cells import Cells, pairs_within
-from cellvigil.analysis.detection.heads import COARSE_STRIDE, FAINT, FINE_STRIDE, MOTION_UNIT, PADDING
+from cellvigil.analysis.detection.heads import COARSE_STRIDE, FAINT, FINE_STRIDE, MOTION_UNIT, PADDING, SIZE_UNIT
 from cellvigil.analysis.detection.regions import find_peaks, grow_regions, measure_regions, stand_alone
 from cellvigil.analysis.imaging.flatfield import NEUTRAL
-from cellvigil.arrays import Floats, Image, Ints
+from cellvigil.arrays import Bools, Floats, Image, Ints
 
-_RIDGE_PX = 10
+_RIDGE_PX, _RIDGE_RADII, _SAME_RADII = 10, 1.5, 0.9
 _LEAST_DIP = 0.2  # in logits
 
 
@@ -39,8 +39,8 @@ class Detector:
         heat, foreground, motion, traits = self.maps(images)[:4]
         heat = np.ascontiguousarray(heat[0, : round(height * zoom), : round(width * zoom)])
         peaks = find_peaks(heat, float(logit(FAINT)))
-        first, second, _ = pairs_within(peaks[:, :2], peaks[:, :2], _RIDGE_PX)
-        peaks = peaks[stand_alone(heat, peaks, first, second, _LEAST_DIP)]
+        radii = SIZE_UNIT * np.exp(_sample(motion[2:], peaks[:, :2], FINE_STRIDE)[:, 0]) if len(motion) > 2 else None
+        peaks = peaks[_one_for_each_cell(heat, peaks, radii)]
         centres = ((peaks[:, :2] + 0.5) / zoom - 0.5).clip(0, [width - 1, height - 1])
         foreground = foreground[0] if zoom == 1 else cv2.resize(foreground[0], None, fx=1 / zoom, fy=1 / zoom)
         is_cell = np.zeros((height, width), bool)
@@ -50,10 +50,21 @@ class Detector:
             centres,
             expit(peaks[:, 2]),
             *measure_regions(regions, len(centres)),
-            MOTION_UNIT / zoom * _sample(motion, peaks[:, :2], FINE_STRIDE),
+            MOTION_UNIT / zoom * _sample(motion[:2], peaks[:, :2], FINE_STRIDE),
             _sample(traits, peaks[:, :2], COARSE_STRIDE),
         )
         return Cells(*(column.astype(np.float32) for column in columns)), regions
+
+
+def _one_for_each_cell(heat: Floats, peaks: Floats, radii: Floats | None) -> Bools:
+    """Of two peaks the lower goes if a ridge joins them or, where the network tells sizes, if they are too close."""
+    radii = np.zeros(len(peaks)) if radii is None else radii
+    reach = max(_RIDGE_PX, _RIDGE_RADII * radii.max(initial=0))
+    first, second, distance = pairs_within(peaks[:, :2], peaks[:, :2], reach)
+    radius = (radii[first] + radii[second]) / 2
+    near = distance <= np.maximum(_RIDGE_PX, _RIDGE_RADII * radius)
+    dips = np.where(distance < _SAME_RADII * radius, np.inf, _LEAST_DIP)
+    return stand_alone(heat, peaks, first[near], second[near], dips[near])
 
 
 def _zoomed(image: Image, zoom: float) -> Image:

@@ -40,10 +40,10 @@ def find_peaks(logits: Floats, floor: float) -> Floats:
 
 
 @kernel
-def stand_alone(logits: Floats, peaks: Floats, first: Ints, second: Ints, dip: float) -> Bools:
-    """False for each peak that a ridge joins to a higher one nearby, dipping by less than `dip`: one cell has both."""
+def stand_alone(logits: Floats, peaks: Floats, first: Ints, second: Ints, dips: Floats) -> Bools:
+    """False for each peak that a ridge joins to a higher one nearby, dipping by less than `dips`: one cell has both."""
     alone = np.ones(len(peaks), np.bool_)
-    for low, high in zip(first, second):  # noqa: B905 - numba's zip has no `strict`
+    for low, high, dip in zip(first, second, dips):  # noqa: B905 - numba's zip has no `strict`
         if (peaks[low, 2], high) >= (peaks[high, 2], low):
             continue
         saddle = peaks[low, 2]

@@ -42,7 +42,7 @@ def birth_windows(
     crowds = 2 * (crowds - crowds[:, :STEPS_BEFORE].mean(axis=1, keepdims=True))
     if kind == "four-hcrfs":
         return np.dstack([_radius_chains(shown, rows, births.scores), np.hstack([crowds, crowds[:, STEPS_BEFORE:]])])
-    windows = np.stack([_describe(shown[step], rows[step], step >= STEPS_BEFORE) for step in range(len(rows))], axis=1)
+    windows = _describe(shown, np.stack(rows, axis=1))
     windows[:, STEPS_BEFORE, -1] = births.scores / 2
     return np.dstack([windows, crowds])
 
@@ -100,23 +100,28 @@ def _crowd(centres: Floats, scores: Floats, places: Floats) -> Floats:
     return crowd
 
 
-def _describe(cells: Cells, rows: Ints, are_daughters: bool) -> Floats:
-    """One step, from two cells for each candidate (the mother twice). Features are roughly of unit size."""
+def _describe(shown: Sequence[Cells], rows: Ints) -> Floats:
+    """`rows` (n, steps, 2) has two cells for each step (the mother twice). Features are roughly of unit size."""
     seen = rows != NOBODY
-    traits, scores, elongations = take(cells.traits, rows), take(cells.scores, rows), take(cells.elongations, rows, 1)
-    values = np.dstack([np.clip(traits, -6, 4) / 3 + 1, 3 * scores - 2, np.log(elongations)]) * seen[:, :, None]
-    both = seen.all(axis=1) & are_daughters
-    centres, radii = take(cells.centres, rows), take(cells.radii, rows, 1)
-    apart = np.linalg.norm(centres[:, 0] - centres[:, 1], axis=1) / radii.sum(axis=1)
-    return np.column_stack(
+    rows = np.where(seen, rows + np.cumsum([0, *map(len, shown[:-1])])[:, None], NOBODY)
+    traits, scores, elongations, centres, areas = (
+        take(np.concatenate([getattr(cells, name) for cells in shown]), rows, absent)
+        for name, absent in (("traits", 0), ("scores", 0), ("elongations", 1), ("centres", 0), ("areas", np.pi))
+    )
+    looks = [np.clip(traits, -6, 4) / 3 + 1, 3 * scores[..., None] - 2, np.log(elongations)[..., None]]
+    values, radii = np.concatenate(looks, axis=3) * seen[..., None], np.sqrt(areas / np.pi)
+    are_daughters = np.broadcast_to(np.arange(len(shown)) >= STEPS_BEFORE, rows.shape[:2])
+    both = seen.all(axis=2) & are_daughters
+    apart = np.linalg.norm(centres[:, :, 0] - centres[:, :, 1], axis=2) / radii.sum(axis=2)
+    return np.dstack(
         [
-            values.sum(axis=1) / np.maximum(seen.sum(axis=1), 1)[:, None],
-            np.abs(values[:, 0] - values[:, 1]) * both[:, None],
+            values.sum(axis=2) / np.maximum(seen.sum(axis=2), 1)[..., None],
+            np.abs(values[:, :, 0] - values[:, :, 1]) * both[..., None],
             both * np.log(apart + 0.2),
-            both * 3 * np.abs(np.log(radii[:, 0] / radii[:, 1])),
+            both * 3 * np.abs(np.log(radii[..., 0] / radii[..., 1])),
             both,
-            ~seen.all(axis=1),
-            np.full(len(rows), are_daughters),
-            np.zeros(len(rows)),  # the cascade's score, at the birth alone
+            ~seen.all(axis=2),
+            are_daughters,
+            np.zeros(both.shape),  # the cascade's score, at the birth alone
         ]
     )

@@ -8,9 +8,11 @@ from msgspec import Struct, field
 
 from cellvigil.analysis.observation import Observation, take
 from cellvigil.analysis.timing import Timing
-from cellvigil.analysis.tracking.linking import Heads, Links, at_edge, link
+from cellvigil.analysis.tracking.linking import Links, at_edge, link
+from cellvigil.analysis.tracking.migration import Heads
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Bools, Floats, Ints
+from cellvigil.model import Perceptron
 
 NO_TRACK = 0
 _CLUSTER_PATIENCE = 3  # a track inside a cluster waits this many times longer than one that just vanished
@@ -31,6 +33,10 @@ class OpenTracks(Struct, frozen=True):
     def none(cls) -> "OpenTracks":
         whole, real = np.empty(0, int), np.empty(0)
         return cls(whole, np.empty((0, 2)), real, real, whole, whole, np.empty(0, bool))
+
+    @property
+    def heads(self) -> Heads:
+        return Heads(self.centres, self.areas, self.deadness, self.missed)
 
     def __getitem__(self, rows: Bools | Ints) -> "OpenTracks":
         return OpenTracks(*(getattr(self, name)[rows] for name in self.__struct_fields__))
@@ -73,6 +79,7 @@ class Lineage(Struct):
         timing: Timing,
         dead: Collection[int] = (),
         continued: Ints | None = None,
+        migration: Perceptron | None = None,
     ) -> Advance:
         """Extend the tracks into the next frame.
 
@@ -84,10 +91,10 @@ class Lineage(Struct):
         mothers = self.track_of[births[:, 0]]
         head = rows_of(tracks.ids, mothers)
         fertile = self.may_divide(births[:, 0], seen.frame, dead)
-        heads = Heads(tracks.centres, tracks.areas, tracks.deadness, tracks.missed)
+        heads = tracks.heads
         if continued is None:
             families, elapsed_s = np.column_stack([head, births[:, 1:]]), (seen.frame - self.frame) * timing.interval_s
-            links = link(heads, cells, seen.view.corners, elapsed_s, families[fertile], odds[fertile])
+            links = link(heads, cells, seen.view.corners, elapsed_s, families[fertile], odds[fertile], migration)
         else:
             cell = rows_of(continued, tracks.ids)
             left = at_edge(heads, seen.view.corners) & (cell == NOBODY)
