@@ -222,3 +222,12 @@ def test_what_cannot_be_exported_is_explained(tmp_path, capsys, monkeypatch, arg
         monkeypatch.setitem(sys.modules, missing, None)
     assert main(["export", str(run), *arguments]) == 1
     assert advice in capsys.readouterr().err
+
+
+def test_a_run_with_nothing_to_export_does_not_hold_up_the_others(tmp_path, capsys):
+    journal(tmp_path / "a", [])
+    journal(tmp_path / "b", field({1: "ss"}))
+    assert main(["export", str(tmp_path), "--format", "ctc"]) == 1
+    assert "Of 2 runs, these are left out: a." in capsys.readouterr().err
+    assert (tmp_path / "b/ctc/p0/res_track.txt").read_text() == "1 0 1 0\n"
+    assert not list(tmp_path.rglob("*.tmp"))

@@ -15,7 +15,7 @@ from cellvigil.results.tables import ASSAY_TABLES, area_row, cell_rows, open_tab
 from cellvigil.runtime.calibration import calibrate
 from cellvigil.runtime.catalogue import catch_up
 from cellvigil.runtime.daemon import method_of
-from cellvigil.runtime.journal import FILE, Journal, run_folders
+from cellvigil.runtime.journal import FILE, Journal, runs_in
 from cellvigil.runtime.series import open_series
 from cellvigil.settings import Settings
 from cellvigil.sources.recording import Recording
@@ -66,7 +66,7 @@ def view(folder: Path, settings: Settings) -> None:
     from cellvigil.runtime.http import HttpServer
 
     stop, settings = stop_signal(), structs.replace(settings.with_ports("http"), out=folder)
-    for run in run_folders(folder) or [folder]:
+    for run in runs_in(folder) or [folder]:
         with closing(Journal(run)) as journal:
             catch_up(journal)
     pages = pages_for(settings)

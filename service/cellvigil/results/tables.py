@@ -1,7 +1,6 @@
 """Messages -> the CSV tables that docs/tables.md describes."""
 
 import csv
-import secrets
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -11,8 +10,8 @@ from typing import Any, TextIO
 
 import msgspec
 
-from cellvigil.errors import CellvigilError
 from cellvigil.messages import Alert, Area, Death, FrameReport, Mark, Message, Mitosis, Tracks
+from cellvigil.results.files import replacing
 
 COLUMNS = {
     "frames": "field label frame time_s status reason live dead rounded confluence final brightness focus",
@@ -69,22 +68,14 @@ def write_tables(
 @contextmanager
 def open_tables(folder: Path, *names: str) -> Iterator[dict[str, Any]]:
     """CSV writers by name. The files take their places only when complete, so that no reader meets half a table."""
-    paths = {name: folder / f".{name}-{secrets.token_hex(4)}.tmp" for name in names}
-    with ExitStack() as scratch:
-        with ExitStack() as files:
-            tables: dict[str, Any] = {}
-            for name, path in paths.items():
-                scratch.callback(path.unlink, missing_ok=True)
-                file = files.enter_context(path.open("w", newline="", encoding="utf-8"))
-                csv.writer(file).writerow(COLUMNS[name].split())
-                tables[name] = _PlainWriter(file) if name in ("cells", "migration") else csv.writer(file)
-            yield tables
-        for name, path in paths.items():
-            try:
-                path.replace(folder / f"{name}.csv")
-            except PermissionError as error:
-                remedy = f"Close the program that has it open, then run: cellvigil export {folder}"
-                raise CellvigilError(f"Cannot replace {folder / name}.csv. {remedy}") from error
+    with ExitStack() as places, ExitStack() as files:
+        tables: dict[str, Any] = {}
+        for name in names:
+            path = places.enter_context(replacing(folder / f"{name}.csv", f"run: cellvigil export {folder}"))
+            file = files.enter_context(path.open("w", newline="", encoding="utf-8"))
+            csv.writer(file).writerow(COLUMNS[name].split())
+            tables[name] = _PlainWriter(file) if name in ("cells", "migration") else csv.writer(file)
+        yield tables
 
 
 def cell_rows(cells: Tracks, final: bool) -> Iterable[tuple[object, ...]]:

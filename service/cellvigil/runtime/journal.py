@@ -32,6 +32,11 @@ def run_folders(out: Path) -> list[Path]:
     return sorted(path.parent for path in out.glob(f"*/{FILE}"))
 
 
+def runs_in(out: Path) -> list[Path]:
+    """The folder's own run, if it has one, and those that have a folder there."""
+    return [out] * (out / FILE).exists() + run_folders(out)
+
+
 class Journal:
     """One connection, for one thread at a time. Readers open their own, and never block the writer."""
 

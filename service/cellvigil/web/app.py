@@ -20,7 +20,7 @@ from cellvigil.labels import Label
 from cellvigil.protocol import RunSummary
 from cellvigil.results.overlay import thumbnail_jpeg
 from cellvigil.runtime import catalogue
-from cellvigil.runtime.journal import FILE, Journal, run_folders
+from cellvigil.runtime.journal import Journal, runs_in
 from cellvigil.runtime.sockets import is_loopback
 from cellvigil.web import events, field, overview, teaching
 from cellvigil.web.charts import CHARTS, chart_svg
@@ -46,7 +46,7 @@ class _Runs:
     def listed(self) -> list[Json]:
         """The newest first."""
         runs = []
-        for folder in [self._out] if (self._out / FILE).exists() else run_folders(self._out):
+        for folder in runs_in(self._out):
             try:
                 with closing(Journal(folder)) as journal:
                     if saved := journal.record("summary"):
