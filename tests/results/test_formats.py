@@ -26,6 +26,7 @@ from cellvigil.messages import FrameReport
 from cellvigil.results.ctc import write_ctc
 from cellvigil.results.tables import COLUMNS
 from cellvigil.runtime.daemon import method_of
+from cellvigil.runtime.journal import Journal
 from cellvigil.runtime.run import Run
 from cellvigil.runtime.workers import step
 from cellvigil.settings import Settings
@@ -231,3 +232,24 @@ def test_a_run_with_nothing_to_export_does_not_hold_up_the_others(tmp_path, caps
     assert "Of 2 runs, these are left out: a." in capsys.readouterr().err
     assert (tmp_path / "b/ctc/p0/res_track.txt").read_text() == "1 0 1 0\n"
     assert not list(tmp_path.rglob("*.tmp"))
+
+
+def test_a_long_export_lets_the_daemon_recycle_its_log_which_shrinks_after_a_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr("cellvigil.runtime.journal._LOG_BYTES", 2**20)
+    log, reported = tmp_path / "journal.sqlite-wal", []
+    with closing(Run(tmp_path, "open", Settings(), method_of(Settings()), lambda *_: None)) as run:
+        for message in field({1: "ss"}):
+            run.commit([message])
+        run.journal.execute("PRAGMA wal_autocheckpoint = 1")
+
+        def go_on(*_):
+            for number in range(8):
+                run.journal.put_state("p9", bytes([number]) * 2**19, flushed=True)
+            reported.append(log.stat().st_size > 2**21)
+
+        with closing(Journal(tmp_path)) as reader, reader.transaction():
+            reader.last_seq()
+            go_on()
+        monkeypatch.setattr("cellvigil.results.ctc.write_ctc", lambda *given: (go_on(), write_ctc(*given)))
+        export(tmp_path, "ctc")
+    assert reported == [True, False]

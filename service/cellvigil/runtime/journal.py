@@ -14,6 +14,8 @@ from cellvigil.errors import CellvigilError
 
 FILE = "journal.sqlite"
 FORMAT = 1  # of the tables below and of the records that are packed into them
+# SQLite's log grows by every commit while a reader is at work, and of itself would never shrink again.
+_LOG_BYTES = 2**26
 _TABLES = f"""
 BEGIN;
 CREATE TABLE records (name TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -47,6 +49,7 @@ class Journal:
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=30)
         try:
             version = self._value("PRAGMA user_version")
+            self._db.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
             if version == 0 and create:
                 self._db.execute("PRAGMA page_size = 16384")  # states are megabytes
                 self._db.execute("PRAGMA journal_mode = WAL")
@@ -150,6 +153,11 @@ class Journal:
 
     def state(self, field: str) -> bytes | None:
         state: bytes | None = self._value("SELECT state FROM fields WHERE field = ?", field)
+        return state
+
+    def open_state(self, field: str) -> bytes | None:
+        """None once its last windows are decided."""
+        state: bytes | None = self._value("SELECT state FROM fields WHERE field = ? AND NOT flushed", field)
         return state
 
     def close_field(self, field: str) -> None:

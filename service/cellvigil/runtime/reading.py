@@ -1,4 +1,4 @@
-"""A run's results as they stand at one moment, whether it is finished or not."""
+"""A run's results as they stand, whether it is finished or not."""
 
 import logging
 from collections.abc import Iterator
@@ -26,18 +26,23 @@ _TOPICS = ("event/mitosis", "event/death", "area", "tracks", "frame")
 
 
 class Reading:
+    """Each field is read at a moment of its own. SQLite's log keeps every commit that comes during a reader's moment,
+    so one for the whole of a long export would fill the disk of a run that is going on."""
+
     def __init__(self, folder: Path, journal: Journal) -> None:
         self.folder, self.journal = folder, journal
-        self.fields, self._open_fields = natsorted(journal.fields()), journal.open_fields()
+        self.fields = natsorted(journal.fields())
         self.summary = unpack(journal.record("summary") or b"", RunSummary)
 
     def results(self, field: str) -> Iterator[tuple[Message, bool]]:
         """What is still open is decided on a throwaway copy of the state, and marked as not final."""
-        for topic in _TOPICS:
-            yield from ((decode(body), True) for body in self.journal.bodies(f"{topic}/{field}/"))
-        if field in self._open_fields:
+        with closing(Journal(self.folder)) as journal, journal.transaction():
+            for topic in _TOPICS:
+                yield from ((decode(body), True) for body in journal.bodies(f"{topic}/{field}/"))
+            state = journal.open_state(field)
+        if state is not None:
             try:
-                undecided = step(self._analysis, self.journal.state(field), None).messages
+                undecided = step(self._analysis, state, None).messages
             except Exception as error:  # one field must not cost the others their tables
                 log.error("The last frames of %s cannot be decided (%r), and are left out.", field, error)
             else:
@@ -58,5 +63,5 @@ class Reading:
 
 @contextmanager
 def read_run(folder: Path) -> Iterator[Reading]:
-    with closing(Journal(folder)) as journal, journal.transaction():
+    with closing(Journal(folder)) as journal:
         yield Reading(folder, journal)
