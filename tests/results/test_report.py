@@ -77,6 +77,12 @@ def test_the_treatment_is_the_users_first_mark_unless_named(plate, when, hours):
     assert [float(row["hours"]) for row in table(plate[0], "summary")] == [*range(hours + 1)] * 2
 
 
+@pytest.mark.usefixtures("no_figures")
+def test_a_users_mark_may_begin_as_the_daemons_do(tmp_path):
+    report(journal(tmp_path, field({1: "ssss"}), [MARKS[0], (2, "model compound added")]))
+    assert [row["hours"] for row in table(tmp_path, "summary")] == ["0.0", "1.0"]
+
+
 @pytest.mark.parametrize(("when", "advice"), [("drug", "or 'washed'"), ("7h", "only 6.0 h long")])
 def test_an_unknown_treatment_time_is_explained(plate, capsys, when, advice):
     assert main(["report", str(plate[0]), "--treated-at", when]) == 1

@@ -135,12 +135,18 @@ def tallies(journal: Journal) -> Iterator[Tally]:
     return (unpack(packed, Tally) for packed in journal.tallies())
 
 
+def present_plate(folder: Path, watch: Watch | None) -> PlateMap:
+    if (folder / PLATE_MAP).exists():
+        return read_plate_map(folder / PLATE_MAP)
+    return watch.plate if watch else PlateMap()
+
+
 def revised_alerts(folder: Path, journal: Journal) -> list[Alert] | None:
     """All the run's alerts under its present plate map; None if that is the map under which they were published."""
     watch = saved_watch(journal)
     if watch is None:
         return None
-    plate: PlateMap = read_plate_map(folder / PLATE_MAP) if (folder / PLATE_MAP).exists() else watch.plate
+    plate = present_plate(folder, watch)
     if plate == watch.plate and journal.record("plate revised") is None:
         return None
     watch, alerts = replay(watch.policy, plate, tallies(journal))

@@ -1,5 +1,6 @@
 """Gathers what a run's report shows."""
 
+import re
 from collections.abc import Iterator
 from importlib import metadata
 from itertools import islice
@@ -8,29 +9,26 @@ from pathlib import Path
 from cellvigil.alerts.watch import RULES, SURGE
 from cellvigil.errors import CellvigilError
 from cellvigil.messages import Alert, Death, Mark, RunStatus, decode
-from cellvigil.plate import PlateMap
 from cellvigil.results.overlay import ringed_jpeg
 from cellvigil.results.report.measures import measure
 from cellvigil.results.report.page import write_report
 from cellvigil.results.report.study import Study
-from cellvigil.runtime.alerting import PLATE_MAP, saved_watch
+from cellvigil.runtime.alerting import present_plate, saved_watch
 from cellvigil.runtime.histories import histories, kept_pictures, saved_settings
 from cellvigil.runtime.models import given_method, taught
 from cellvigil.runtime.reading import Reading, read_run
 from cellvigil.settings import Duration, option_name
-from cellvigil.sources.platemap import read_plate_map
 
-_OWN_MARKS, _MOST_PICTURES = ("model ", "continued by", "closed loop: ", "cellvigil-run.toml "), 24
+_OWN_MARK = re.compile(r"model [0-9a-f]{8} takes over\Z|continued by |closed loop: |cellvigil-run\.toml ")
+_MOST_PICTURES = 24
 
 
 def report(folder: Path, treated_at: str | None = None) -> Path:
     """Returns the page."""
     with read_run(folder) as run:
-        notes, watch = run.notes(), saved_watch(run.journal)
+        notes, plate = run.notes(), present_plate(folder, saved_watch(run.journal))
         marks = [note for note in notes if isinstance(note, Mark)]
         treated_s = _treatment_time(marks, treated_at, run.summary.time_s)
-        plate = watch.plate if watch else PlateMap()
-        plate = read_plate_map(folder / PLATE_MAP) if (folder / PLATE_MAP).exists() else plate
         fields, facts = list(map(measure, histories(run))), _facts(run)
         alerts = [note for note in notes if isinstance(note, Alert)]
         jpegs = dict(islice(_illustrate(run, alerts), _MOST_PICTURES))
@@ -41,7 +39,7 @@ def report(folder: Path, treated_at: str | None = None) -> Path:
 
 def _treatment_time(marks: list[Mark], wanted: str | None, end_s: float) -> float | None:
     if wanted is None:
-        return next((mark.time_s for mark in marks if not mark.text.startswith(_OWN_MARKS)), None)
+        return next((mark.time_s for mark in marks if not _OWN_MARK.match(mark.text)), None)
     for mark in marks:
         if mark.text.strip().casefold() == wanted.strip().casefold():
             return mark.time_s
