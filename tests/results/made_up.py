@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from cellvigil.frames import Stamp
-from cellvigil.messages import Death, FrameReport, Mark, Mitosis, Tracks
+from cellvigil.messages import Area, Death, FrameReport, Mark, Mitosis, Tracks
 from cellvigil.results.history import Camera, History
 from cellvigil.runtime.daemon import method_of
 from cellvigil.runtime.run import Run
@@ -37,6 +37,16 @@ def field(lives, parents=None, lost=(), name="p0", label="A1", place=None, delay
             if len(life) == frame and (daughters := tuple(t for t, parent in parents.items() if parent == track)):
                 messages.append(Mitosis(**where, track=track, daughters=daughters, candidate=""))
     return messages
+
+
+def myotubes(shares, name="p0", label="A1"):
+    """An image of 200 x 100 px each hour, which is covered from its left edge."""
+    for frame, share in enumerate(shares):
+        about, edge = Stamp(name, label, frame, frame * 3600.0).header(), 200.0 * share
+        yield FrameReport(**about, status="analysed")
+        outline = [(0, 0), (edge, 0), (edge, 99), (0, 99)]
+        scale = {"area_um2": 100 * edge, "size": (200, 100), "pixel_size_um": 1.0}
+        yield Area(**about, **scale, kind="myotube", fraction=share, outlines=[outline])
 
 
 def history(messages, shape=(60, 220), pixel_um=None):

@@ -17,13 +17,14 @@ import tifffile
 from ctc_metrics import evaluate_sequence, validate_sequence
 from geff.convert import from_trackmate_xml_to_geff
 from geff.validate.data import ValidationConfig
-from made_up import HOSTILE, field, history, journal
-from PIL import Image
+from made_up import HOSTILE, field, history, journal, myotubes
+from PIL import Image, ImageSequence
 from pyarrow import parquet
 
 from cellvigil.cli.main import main
 from cellvigil.messages import FrameReport
 from cellvigil.results.ctc import write_ctc
+from cellvigil.results.movie import write_gif
 from cellvigil.results.tables import COLUMNS
 from cellvigil.runtime.daemon import method_of
 from cellvigil.runtime.journal import Journal
@@ -163,6 +164,13 @@ def test_movies_show_each_frame_with_the_cells_outlined(run, movie):
         assert gif.n_frames == len(movie)
         colours = {colour: count for count, colour in gif.convert("RGB").getcolors()}
     assert colours[86, 180, 233] > 20 * 45  # sky blue, around 45 cells
+
+
+def test_a_movie_draws_the_edge_of_an_assays_area(tmp_path):
+    write_gif(history(myotubes([0.25, 0.5]), (100, 200)), tmp_path / "area.gif")
+    with Image.open(tmp_path / "area.gif") as gif:
+        rows = [np.asarray(frame.convert("L"))[120, 10:] for frame in ImageSequence.Iterator(gif)]
+    assert [(10 + np.flatnonzero(row == 255).mean()) / 480 for row in rows] == pytest.approx([0.25, 0.5], abs=0.01)
 
 
 def test_a_run_of_the_first_release_has_no_pictures_and_gets_discs(tmp_path):

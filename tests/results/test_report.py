@@ -4,7 +4,7 @@ from base64 import b64decode
 from xml.etree import ElementTree
 
 import pytest
-from made_up import HOSTILE, field, journal
+from made_up import HOSTILE, field, journal, myotubes
 from msgspec.structs import replace
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -81,6 +81,20 @@ def test_the_treatment_is_the_users_first_mark_unless_named(plate, when, hours):
 def test_a_users_mark_may_begin_as_the_daemons_do(tmp_path):
     report(journal(tmp_path, field({1: "ssss"}), [MARKS[0], (2, "model compound added")]))
     assert [row["hours"] for row in table(tmp_path, "summary")] == ["0.0", "1.0"]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_myotubes_are_summarised_with_wells_as_replicates(tmp_path):
+    fields = {"A1_0": 0.1, "A1_1": 0.3, "A2": 0.4}
+    messages = [m for n, (label, end) in enumerate(fields.items()) for m in myotubes([0, end], f"p{n}", label)]
+    (tmp_path / "map.csv").write_text("well,condition\nA1,serum\nA2,serum\n")
+    html = report(journal(tmp_path, messages, profile="myotube"), "--plate-map", tmp_path / "map.csv")
+    names = "wells", "viability", "differentiated_fraction", "differentiated_fraction_sd"
+    assert [[row[name] for name in names] for row in table(tmp_path, "summary")] == [
+        ["2", "", "0.0", "0.0"],
+        ["2", "", "0.3", "0.1414"],
+    ]
+    assert "30.0 ± 14.1" in html
 
 
 @pytest.mark.parametrize(("when", "advice"), [("drug", "or 'washed'"), ("7h", "only 6.0 h long")])

@@ -9,7 +9,7 @@ import numpy as np
 
 from cellvigil.arrays import Floats, Ints
 from cellvigil.frames import Picture, Stamp
-from cellvigil.messages import STATES, FrameReport, Message, Tracks
+from cellvigil.messages import STATES, Area, FrameReport, Message, Tracks
 from cellvigil.results.overlay import outlines_of
 from cellvigil.results.tables import COLUMNS, write_field
 
@@ -57,16 +57,19 @@ class History:
     tables: dict[str, list[dict[str, Any]]]  # its rows in the tables, except those with one per cell and frame
     camera: Camera
     migration: list[Floats]  # of a wound, for each frame
+    areas: dict[int, Area]  # by frame
 
     @classmethod
     def of(cls, messages: Iterable[tuple[Message, bool]], camera: Camera) -> "History":
         """`messages` are as `write_tables` takes them, and include at least one frame's report."""
-        reports, cells = dict[int, FrameReport](), [np.empty(0, CELL)]
+        reports, areas, cells = dict[int, FrameReport](), dict[int, Area](), [np.empty(0, CELL)]
 
         def keep(pair: tuple[Message, bool]) -> tuple[Message, bool]:
             match pair[0]:
                 case FrameReport() as report:
                     reports[report.frame] = report
+                case Area() as area:
+                    areas[area.frame] = area
                 case Tracks(final=True) as tracks:
                     states = np.fromiter(map(_CODES.__getitem__, tracks.state), "i1")
                     cells.append(own := np.empty(len(states), CELL))
@@ -77,7 +80,8 @@ class History:
         tables = {name: _Table(name) for name in COLUMNS}
         write_field(tables, map(keep, messages))
         last, rows = reports[max(reports)], {name: table.rows for name, table in tables.items()}
-        return cls(last.field, last.label, reports, np.concatenate(cells), rows, camera, tables["migration"].numbers)
+        migration = tables["migration"].numbers
+        return cls(last.field, last.label, reports, np.concatenate(cells), rows, camera, migration, areas)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:

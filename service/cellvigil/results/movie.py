@@ -1,4 +1,4 @@
-"""A field's pictures as a movie, with outlines, trails and events drawn on them."""
+"""A field's pictures as a movie, with outlines, trails, events and an assay's area drawn on them."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -79,6 +79,8 @@ def _draw(history: History, frames: Sequence[int], limits_px: tuple[int, int]) -
         stroke(places[np.transpose(trail)], _TRAIL, False)
         for code, state in enumerate(STATES):
             stroke(outlines[cells["state"][rows] == code], _INKS[state], True)
+        for outline in history.areas[frame].outlines if frame in history.areas else ():
+            stroke(np.array([outline]), _WHITE, True, 2)
         reach = 2.2 * np.sqrt(max(np.median(cells["area"][rows]) if len(outlines) else 0, 30) / np.pi)
         for event in history.tables["events"]:
             if 0 <= frame - event["frame"] < _EVENT_FRAMES:
@@ -99,7 +101,10 @@ def _caption(history: History, frame: int, width: int, font: ImageFont.FreeTypeF
     bar, left = Pillow.new("RGB", (width, _BAR_PX)), 6.0
     pen, (hours, minutes) = ImageDraw.Draw(bar), divmod(round(history.reports[frame].time_s / 60), 60)
     pen.text((left, 3), f"{hours} h {minutes:02} min   frame {frame}   {printable(history.label)}", _WHITE, font)
-    for word, ink in _INKS.items() if len(history.cells) else ():
+    inks = dict(_INKS) if len(history.cells) else {}
+    if area := history.areas.get(frame):
+        inks[f"{area.kind} {area.fraction:.1%}"] = _WHITE
+    for word, ink in inks.items():
         pen.text((left, 21), word, ink, font)
         left += font.getlength(word) + 12
     return np.asarray(bar)

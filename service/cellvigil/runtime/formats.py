@@ -35,7 +35,7 @@ def _export_fields(folder: Path, kind: str, fields: Sequence[str]) -> None:
     write = getattr(import_module(f"cellvigil.results.{'movie' if is_movie else kind}"), f"write_{kind}")
     with read_run(folder) as run:
         for history in histories(run, fields):
-            if len(history.cells) or (is_movie and history.camera.pictured):
+            if len(history.cells) or (is_movie and (history.camera.pictured or history.areas)):
                 with replacing(folder / kind / (history.field + f".{kind}" * is_movie)) as scratch:
                     write(history, scratch)
                 written += 1

@@ -18,7 +18,7 @@ from cellvigil.results.report.figures import TOPICS, Topic
 from cellvigil.results.report.plots import STYLE
 from cellvigil.results.report.statistics import describe
 from cellvigil.results.report.study import Condition, Study, Well
-from cellvigil.results.report.summary import summarise, write_summary
+from cellvigil.results.report.summary import SHARES, summarise, write_summary
 
 _MOST_ROWS, _MOST_SPANS, _DPI = 500, 12, 200
 
@@ -79,12 +79,16 @@ def _overview(study: Study, condition: Condition) -> dict[str, str]:
         values = np.array([of(well) for well in condition.wells])
         return "not reached" if np.isinf(values).any() else _mean_text(*describe(values)[1:])
 
+    def percent(name: str) -> str:
+        return _mean_text(100 * end[name], 100 * end[f"{name}_sd"])
+
     end = {name: values[-1] for name, values in summarise(study, condition).items()}
     rate = describe(np.array([well.doublings_per_day() for well in condition.wells]))[1]
     return {
-        "Viability, % of controls": _mean_text(100 * end["viability"], 100 * end["viability_sd"]),
+        **{f"{name}, %": percent(share) for share, name in SHARES.items() if share in end},
+        "Viability, % of controls": percent("viability"),
         "Live cells, fold": _mean_text(end["live_fold"], end["live_fold_sd"]),
-        "Died, %": _mean_text(100 * end["dead_fraction"], 100 * end["dead_fraction_sd"]),
+        "Died, %": percent("dead_fraction"),
         "Doubling time, h": "no growth" if rate <= 0 else _mean_text(24 / rate, np.nan),
         "Median cycle, h": over_wells(Well.cycle_h),
         "Mitosis, min": over_wells(Well.mitosis_min),

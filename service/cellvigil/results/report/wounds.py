@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from cellvigil.arrays import Floats
 from cellvigil.results.report.migration import ACROSS_UM, DIRECTIONS_DEG, FRONT_UM, SLOPES
 from cellvigil.results.report.plots import BLUE, WIDTH_IN, short
 from cellvigil.results.report.statistics import divide
@@ -27,7 +28,7 @@ def migration_panels(study: Study) -> Figure | None:
         bands = np.flatnonzero(fields[0].density.any(axis=0))
         seen = slice(bands.min(initial=len(ACROSS_UM) // 2), bands.max(initial=len(ACROSS_UM) // 2) + 1)
         mesh = density.pcolormesh(
-            ACROSS_UM[seen], fields[0].hours, fields[0].density[:, seen], cmap="cividis", rasterized=True
+            _middles(ACROSS_UM)[seen], fields[0].hours, fields[0].density[:, seen], cmap="cividis", rasterized=True
         )
         density.set(title=short(name), xlabel="µm across the wound", ylabel="Hours")
         figure.colorbar(mesh, label="Cells per mm²")
@@ -36,11 +37,13 @@ def migration_panels(study: Study) -> Figure | None:
             (slope, SLOPES, [f.downhill for f in fields], ("Density slope", "Mean cosine of direction")),
         ):
             total, count = np.sum(sums, axis=0)
-            axes.plot(
-                (edges[1:] + edges[:-1]) / 2, divide(total, np.where(count >= 10, count, 0)), "o-", color=BLUE, ms=3
-            )
+            axes.plot(_middles(edges), divide(total, np.where(count >= 10, count, 0)), "o-", color=BLUE, ms=3)
             axes.set(xlabel=labels[0], ylabel=labels[1])
         counts = np.sum([field.rose for field in fields], axis=0)
         rose.bar(np.radians(DIRECTIONS_DEG[:-1]), counts, np.radians(15), align="edge", color=BLUE)
         rose.set(yticks=[], xticks=[0, np.pi], xticklabels=["in", "out"])
     return figure
+
+
+def _middles(edges: Floats) -> Floats:
+    return (edges[1:] + edges[:-1]) / 2
