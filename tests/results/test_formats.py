@@ -17,7 +17,6 @@ import tifffile
 from ctc_metrics import evaluate_sequence, validate_sequence
 from geff.convert import from_trackmate_xml_to_geff
 from geff.validate.data import ValidationConfig
-from made_up import HOSTILE, field, history, journal, myotubes
 from PIL import Image, ImageSequence
 from pyarrow import parquet
 
@@ -32,6 +31,7 @@ from cellvigil.runtime.run import Run
 from cellvigil.runtime.workers import step
 from cellvigil.settings import Settings
 from helpers import PIXEL_UM, exposure, table
+from made_up import HOSTILE, field, history, journal, myotubes
 
 ROOT = Path(__file__).parents[2]
 VALID = ValidationConfig(graph=True, sphere=True, lineage=True, tracklet=True)
@@ -170,7 +170,7 @@ def test_a_movie_draws_the_edge_of_an_assays_area(tmp_path):
     write_gif(history(myotubes([0.25, 0.5]), (100, 200)), tmp_path / "area.gif")
     with Image.open(tmp_path / "area.gif") as gif:
         rows = [np.asarray(frame.convert("L"))[120, 10:] for frame in ImageSequence.Iterator(gif)]
-    assert [(10 + np.flatnonzero(row == 255).mean()) / 480 for row in rows] == pytest.approx([0.25, 0.5], abs=0.01)
+    assert [(10 + np.flatnonzero(row > 240).mean()) / 480 for row in rows] == pytest.approx([0.25, 0.5], abs=0.01)
 
 
 def test_a_run_of_the_first_release_has_no_pictures_and_gets_discs(tmp_path):

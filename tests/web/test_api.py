@@ -10,9 +10,13 @@ import numpy as np
 import pytest
 
 from cellvigil.frames import Picture
+from cellvigil.runtime.daemon import method_of
 from cellvigil.runtime.pictures import Pictures
+from cellvigil.runtime.run import Run
+from cellvigil.settings import Settings
 from cellvigil.web.app import dashboard
 from helpers import table
+from made_up import field, journal, myotubes
 
 
 class Api:
@@ -45,7 +49,8 @@ def test_the_pages_say_what_the_tables_say(api, reference):
     assert api.get(f"events/{listed[0]['seq']}.jpg").data.startswith(b"\xff\xd8")
 
     cells = {int(row["track"]): row for row in table(reference, "cells") if row["frame"] == "20"}
-    shown = api.get("fields/p0/frames/20").json["cells"]
+    shown, size = map(api.get("fields/p0/frames/20").json.get, ("cells", "size"))
+    assert size == [320, 288]
     assert {cell["track"] for cell in shown} == cells.keys()
     shares = [area_of(cell["outline"]) / float(cells[cell["track"]]["area"]) for cell in shown]
     assert 0.85 < np.median(shares) < 1.15
@@ -54,6 +59,19 @@ def test_the_pages_say_what_the_tables_say(api, reference):
     family = api.get(f"fields/p0/lineage/{daughter['track']}").json["tracks"]
     assert [(life["track"], life["fate"]) for life in family[:1]] == [(int(daughter["parent"]), "divided")]
     assert [life["first"] for life in family[1:3]] == [int(daughter["first_frame"])] * 2
+
+
+def test_curves_follow_a_run_that_goes_on_and_a_folder_shows_its_own_run_and_those_in_it(tmp_path):
+    settings = Settings(profile="myotube")
+    journal(tmp_path, field({1: "s"}))
+    with closing(Run(tmp_path / "below", "open", settings, method_of(settings), lambda *_: None)) as run:
+        api, messages = Api(tmp_path), list(myotubes([0.1, 0.25]))
+        assert [one["run"] for one in api.client.get("/api/runs").json["runs"]] == ["open", "made-up"]
+        for shares in ([0.1], [0.1, 0.25]):
+            run.commit(messages[2 * len(shares) - 2 :][:2])
+            curves = api.get("fields/p0").json
+            assert (curves["differentiated_fraction"], list(curves["charts"])) == (shares, ["myotube"])
+    assert api.get("fields/p0/frames/1").json["area"]["fraction"] == 0.25
 
 
 def area_of(outline):

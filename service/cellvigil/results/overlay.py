@@ -1,9 +1,11 @@
 """Draws the cells that were found on their image."""
 
 from collections.abc import Sequence
+from io import BytesIO
 
 import cv2
 import numpy as np
+from PIL.JpegImagePlugin import JpegImageFile
 from scipy.spatial import KDTree
 
 from cellvigil.arrays import Floats, Image
@@ -65,6 +67,12 @@ def strip_jpeg(pictures: Sequence[Picture | None], x: float, y: float) -> bytes:
 
 def pixels_of(picture: Picture) -> Image:
     return np.asarray(cv2.imdecode(np.frombuffer(picture.jpeg, np.uint8), cv2.IMREAD_GRAYSCALE))
+
+
+def acquired_size(picture: Picture) -> tuple[int, int]:
+    """The width and height of its frame. Only the JPEG's header is read."""
+    width, height = JpegImageFile(BytesIO(picture.jpeg)).size
+    return round(width * picture.zoom[0]), round(height * picture.zoom[1])
 
 
 def outlines_of(picture: Picture, cells: Tracks) -> Floats:

@@ -108,7 +108,7 @@ class Alerting:
         name, own = _picture_name(alert), self._watch.fields[field]
         corpses = [corpse for corpse in own.corpses if alert.rule == SURGE and corpse[0] >= (alert.since_s or 0)]
         try:
-            if (picture := self._pictures.get(field, self._pictures.newest(field))) is None:
+            if (picture := self._pictures.sample(field)) is None:
                 return alert
             (self._folder / "alerts").mkdir(exist_ok=True)
             (self._folder / name).write_bytes(ringed_jpeg(picture, [(x, y) for _, x, y in corpses]))

@@ -9,11 +9,10 @@ from msgspec import Struct
 
 from cellvigil.codec import unpack
 from cellvigil.errors import CellvigilError
-from cellvigil.frames import Picture
 from cellvigil.messages import FrameReport, decode
 from cellvigil.profiles import model_pixel_um
 from cellvigil.results.history import Camera, History
-from cellvigil.results.overlay import pixels_of
+from cellvigil.results.overlay import acquired_size
 from cellvigil.runtime.models import given_method
 from cellvigil.runtime.pictures import FILE, Pictures
 from cellvigil.runtime.reading import Reading
@@ -60,13 +59,11 @@ def _named(run: Reading, names: Sequence[str]) -> list[str]:
 
 
 def _camera(run: Reading, field: str, pictures: Pictures | None) -> Camera:
-    settings, saved = saved_settings(run), run.journal.state(field)
-    pixel_um, quality = settings.get("pixel_size"), unpack(saved, _State).quality if saved else None
-    sample: Picture | None = pictures.get(field, pictures.newest(field)) if pictures else None
+    pixel_um, sample = (settings := saved_settings(run)).get("pixel_size"), pictures and pictures.sample(field)
     if pictures is None or sample is None:
+        quality = unpack(saved, _State).quality if (saved := run.journal.state(field)) else None
         return Camera(quality.shape if quality else (), pixel_um)
     if not pixel_um and not settings.get("cell_diameter"):
         # The metadata's pixel size is not journalled, but the picture was resampled by it.
         pixel_um = model_pixel_um(given_method(run.journal).model.weights.profile) * 2 / sum(sample.zoom)
-    shape = tuple(round(side * zoom) for side, zoom in zip(pixels_of(sample).shape, sample.zoom[::-1], strict=True))
-    return Camera(shape, pixel_um, pictures.frames(field), partial(pictures.get, field))
+    return Camera(acquired_size(sample)[::-1], pixel_um, pictures.frames(field), partial(pictures.get, field))

@@ -74,6 +74,10 @@ class Pictures:
         row = self._db.execute(query, (field, frame)).fetchone()
         return unpack(row[0], Picture) if row else None
 
+    def sample(self, field: str) -> Picture | None:
+        """The newest, which is always kept."""
+        return self.get(field, self.newest(field))
+
     def _least_worth(self) -> tuple[int] | None:
         is_old = "frame < (SELECT max(frame) FROM shelf WHERE field = own.field)"
         row: tuple[int] | None = self._db.execute(

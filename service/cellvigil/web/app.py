@@ -152,7 +152,7 @@ def _kinds() -> list[str]:
 
 def _chart(run: OpenRun, name_of_field: str, name: str) -> Response:
     width_px = min(max(_number("width") or 600, 200), 4000)
-    return Response(chart_svg(field.curves(run, name_of_field), name, width_px), mimetype="image/svg+xml")
+    return Response(chart_svg(field.series(run, name_of_field), name, width_px), mimetype="image/svg+xml")
 
 
 def _image(run: OpenRun, name_of_field: str, frame: int) -> Response:

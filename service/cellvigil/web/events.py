@@ -66,11 +66,9 @@ def _is_echo(run: OpenRun, case: Json) -> bool:
     if case["reported"]:
         return False
     query = "SELECT x, y FROM cases WHERE field = ? AND reported = 1 AND frame BETWEEN ? AND ? AND +kind = ?"
-    frames, picture = _strip_frames(run, case), run.pictures.get(case["field"], case["frame"])
+    frames = _strip_frames(run, case)
     events = run.journal.execute(query, case["field"], frames[0], frames[-1], case["kind"])
-    return any(
-        math.hypot(x - case["x"], y - case["y"]) < _SAME_PX * (picture.zoom[0] if picture else 1) for x, y in events
-    )
+    return any(math.hypot(x - case["x"], y - case["y"]) < _SAME_PX * run.zoom(case["field"]) for x, y in events)
 
 
 def _shown(run: OpenRun, case: Json) -> Json:

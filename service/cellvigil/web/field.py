@@ -1,56 +1,77 @@
 """The data of a field's page: its curves, its frames and its lineages."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+
+import msgspec
 
 from cellvigil.messages import Area, FrameReport, Tracks, decode
-from cellvigil.results.overlay import outlines_of, pixels_of
+from cellvigil.results.overlay import acquired_size, outlines_of
 from cellvigil.runtime.answers import answers
 from cellvigil.web.charts import CHARTS
-from cellvigil.web.opened import Json, OpenRun
+from cellvigil.web.opened import Json, OpenRun, open_run
 
 _TRAIL_FRAMES, _EVENT_FRAMES, _MOST_RELATIVES = 12, 2, 255
 
 
+class _Figures(msgspec.Struct):
+    """What the curves need of a frame's report, or of an area, whose outlines would take long to decode."""
+
+    frame: int
+    time_s: float
+    confluence: float | None = None
+    kind: str = ""
+    fraction: float | None = None
+
+
+_decode_figures = msgspec.json.Decoder(_Figures).decode
+
+
 def curves(run: OpenRun, field: str) -> Json:
-    """Lists with an entry per frame. Divisions and deaths are counted from the start."""
-    place, counts = run.place(field), run.rows("SELECT * FROM counts WHERE field = ? ORDER BY frame", field)
-    reports = [run.message(row["seq"], FrameReport) for row in counts]
-    query = "SELECT kind, frame, count(*) FROM cases WHERE field = ? AND reported = 1 GROUP BY frame, kind"
-    events = {(kind, frame): count for kind, frame, count in run.journal.execute(query, field)}
-    totals: dict[str, list[int]] = {"mitosis": [], "death": []}
-    for kind, total in totals.items():
-        for report in reports:
-            total.append((total[-1] if total else 0) + events.get((kind, report.frame), 0))
-    areas = {area.frame: area for area in _areas(run, field)}
-    shares = {
-        CHARTS[a.kind][0]: [areas[r.frame].fraction if r.frame in areas else None for r in reports]
-        for a in list(areas.values())[:1]
-    }
-    lists = {name: [row[name] for row in counts] for name in ("live", "dead")} | shares
-    lists["confluence"] = [report.confluence for report in reports]
-    lists |= (
-        {"divisions": totals["mitosis"], "deaths": totals["death"]} if any(n is not None for n in lists["dead"]) else {}
-    )
-    return lists | {
+    return series(run, field) | {
         "field": field,
-        "label": place["label"],
-        **{name: [row[name] for row in counts] for name in ("frame", "status")},
-        "time_s": [report.time_s for report in reports],
-        "charts": {
-            name: series for name, series in CHARTS.items() if any(v is not None for v in lists.get(series[-1], ()))
-        },
+        "label": run.place(field)["label"],
         "pictures": run.pictures.frames(field),
         "alerts": [a for a in run.alerts() if a.state == "firing" and field in run.fields_of(a.scope)],
         "marks": [decode(body) for body in run.journal.bodies("status/mark/")],
     }
 
 
+def series(run: OpenRun, field: str) -> Json:
+    """Lists with an entry per frame, and the `charts` that show them. Events are counted from the start."""
+    run.place(field)
+    return _series(run.folder, run.summary.run, run.journal.last_seq(), field)
+
+
+@lru_cache(16)
+def _series(folder: Path, _run: str, _seq: int, field: str) -> Json:
+    """A page asks for them, and then for each chart. They are kept for as long as the run has no new message."""
+    with open_run(folder) as run, run.journal.transaction():
+        counts = run.rows("SELECT frame, status, live, dead FROM counts WHERE field = ? ORDER BY frame", field)
+        reports, areas = (
+            {figures.frame: figures for figures in map(_decode_figures, run.journal.bodies(f"{topic}/{field}/"))}
+            for topic in ("frame", "area")
+        )
+        query = "SELECT kind, frame, count(*) FROM cases WHERE field = ? AND reported = 1 GROUP BY frame, kind"
+        events = {(kind, frame): count for kind, frame, count in run.journal.execute(query, field)}
+    lists = {name: [row[name] for row in counts] for name in ("frame", "status", "live", "dead")}
+    frames = lists["frame"]
+    lists |= {name: [getattr(reports[frame], name) for frame in frames] for name in ("time_s", "confluence")}
+    for kind in {area.kind for area in areas.values()}:
+        lists[CHARTS[kind][0]] = [areas[frame].fraction if frame in areas else None for frame in frames]
+    if any(dead is not None for dead in lists["dead"]):
+        for name, kind in (("divisions", "mitosis"), ("deaths", "death")):
+            lists[name] = list(accumulate(events.get((kind, frame), 0) for frame in frames))
+    charts = {name: shown for name, shown in CHARTS.items() if any(v is not None for v in lists.get(shown[-1], ()))}
+    return lists | {"charts": charts}
+
+
 def frame(run: OpenRun, field: str, number: int) -> Json:
     own = run.row("SELECT seq, status, tracks FROM counts WHERE field = ? AND frame = ?", field, number)
-    picture, cells, size = run.pictures.get(field, number), [], None
-    if sample := picture or run.pictures.get(field, run.pictures.newest(field)):
-        size = [round(side * zoom) for side, zoom in zip(pixels_of(sample).shape[::-1], sample.zoom, strict=True)]
+    picture, cells = run.pictures.get(field, number), []
+    size = acquired_size(sample) if (sample := picture or run.pictures.sample(field)) else None
     if own["tracks"]:
         now, trails = run.message(own["tracks"], Tracks), _trails(run, field, number)
         outlines = outlines_of(picture, now).round(1).tolist() if picture else [[]] * len(now.track)
@@ -64,7 +85,7 @@ def frame(run: OpenRun, field: str, number: int) -> Json:
         "size": size,
         "has_picture": picture is not None,
         "cells": cells,
-        "area": next(_areas(run, field, own["seq"]), None) if own["status"] == "analysed" else None,
+        "area": _area_after(run, field, own["seq"]) if own["status"] == "analysed" else None,
         "events": run.rows(query, field, number - _EVENT_FRAMES, number),
         "labels": answers(run.journal, field, number),
     }
@@ -83,9 +104,9 @@ def lineage(run: OpenRun, field: str, track: int) -> Json:
     return {"tracks": run.rows(family, field, run.row(ancestors, field, track)["track"], _MOST_RELATIVES)}
 
 
-def _areas(run: OpenRun, field: str, after: int = 0) -> Iterator[Area]:
-    query = "SELECT seq FROM messages WHERE topic = ? AND seq > ? ORDER BY seq"
-    return (run.message(row["seq"], Area) for row in run.rows(query, f"area/{field}/", after))
+def _area_after(run: OpenRun, field: str, seq: int) -> Area | None:
+    query = "SELECT seq FROM messages WHERE topic = ? AND seq > ? ORDER BY seq LIMIT 1"
+    return next((run.message(row["seq"], Area) for row in run.rows(query, f"area/{field}/", seq)), None)
 
 
 def _trails(run: OpenRun, field: str, number: int) -> dict[int, list[tuple[float, float]]]:

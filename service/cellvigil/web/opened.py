@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from dataclasses import field as default
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -26,6 +27,7 @@ class OpenRun:
     folder: Path
     journal: Journal
     pictures: Pictures
+    _zooms: dict[str, float] = default(default_factory=dict)
 
     @cached_property
     def summary(self) -> RunSummary:
@@ -47,6 +49,12 @@ class OpenRun:
 
     def place(self, field: str) -> Json:
         return self.row("SELECT * FROM places WHERE field = ?", field)
+
+    def zoom(self, field: str) -> float:
+        """Acquired pixels per pixel of the field's pictures."""
+        if field not in self._zooms:
+            self._zooms[field] = sample.zoom[0] if (sample := self.pictures.sample(field)) else 1.0
+        return self._zooms[field]
 
     def message(self, seq: int, kind: type[M]) -> M:
         if not 0 < seq <= self.journal.last_seq() or not isinstance(message := decode(self.journal.body(seq)), kind):

@@ -14,7 +14,7 @@ import psutil
 from werkzeug.exceptions import BadRequest, Conflict
 
 from cellvigil.labels import Label, frames_around, kinds_of
-from cellvigil.results.overlay import pixels_of
+from cellvigil.results.overlay import acquired_size
 from cellvigil.runtime import answers, models
 from cellvigil.web.opened import Json, OpenRun
 
@@ -26,7 +26,7 @@ def take_answer(run: OpenRun, label: Label) -> None:
             raise BadRequest(f"The {profile} profile cannot learn from {label.kind} labels.")
         if (picture := run.pictures.get(label.field, label.frame)) is None:
             raise BadRequest(f"No picture of frame {label.frame} is kept, so nothing could be learned from it.")
-        if (np.divide((label.x, label.y), picture.zoom) > pixels_of(picture).shape[::-1]).any():
+        if np.greater((label.x, label.y), acquired_size(picture)).any():
             raise BadRequest("That place is outside the image.")
     answers.put_answer(run.journal, label)
     run.pictures.pin(label.field, frames_around(label.kind, label.frame, label.frame, interval_s))
