@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tifffile
 from hypothesis import settings
+from pymmcore_plus import CMMCorePlus
 
 import cellvigil
 from cellvigil.analysis.profiles import prepare
@@ -74,6 +75,16 @@ def real_data():
 @pytest.fixture(autouse=True)
 def _no_proxy(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+@pytest.fixture
+def core():
+    """With the C++ demo devices."""
+    core = CMMCorePlus()
+    core.loadSystemConfiguration()
+    core.setProperty("Camera", "OnCameraCCDXSize", 64)
+    core.setProperty("Camera", "OnCameraCCDYSize", 48)
+    return core
 
 
 @pytest.fixture

@@ -40,6 +40,10 @@ class RunSummary(Struct):
     live: dict[str, int | None] = {}  # by field; None where only a stain is seen
     firing: dict[str, str] = {}  # rule/scope -> message
 
+    @property
+    def is_going_on(self) -> bool:
+        return self.state in ("started", "resumed")
+
 
 class Summary(Struct, frozen=True):
     instrument: str

@@ -109,16 +109,6 @@ def test_an_alert_pauses_acquire_until_it_is_resumed(analysis, tmp_path):
     assert len(table(tmp_path, "frames")) == 8
 
 
-@pytest.fixture
-def core():
-    """With the C++ demo devices."""
-    core = CMMCorePlus()
-    core.loadSystemConfiguration()
-    core.setProperty("Camera", "OnCameraCCDXSize", 64)
-    core.setProperty("Camera", "OnCameraCCDYSize", 48)
-    return core
-
-
 def steer(core, folder, text, interval_s, loops=2):
     """Two fields, the first of which has an alert at once. Gives the marks, and each regular image's circumstances."""
     marks, regular = [], []

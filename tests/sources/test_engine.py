@@ -5,23 +5,12 @@ import threading
 import numpy as np
 import pytest
 import useq
-from pymmcore_plus import CMMCorePlus
 
 from cellvigil.simulation.microscope import virtual_microscope
 from cellvigil.sources.engine import EngineListener
 from helpers import replay_core
 
 TIMES = {"interval": 0.01, "loops": 3}
-
-
-@pytest.fixture
-def core():
-    """With the C++ demo camera."""
-    core = CMMCorePlus()
-    core.loadSystemConfiguration()
-    core.setProperty("Camera", "OnCameraCCDXSize", 64)
-    core.setProperty("Camera", "OnCameraCCDYSize", 48)
-    return core
 
 
 def acquire(core, events):

@@ -214,7 +214,7 @@ class Daemon:
 
     def mark(self, text: str) -> str:
         """Note a moment in the newest run that is going on, and return that run's id."""
-        going = [run for run in list(self._runs.values()) if run.summary.state in ("started", "resumed")]
+        going = [run for run in list(self._runs.values()) if run.summary.is_going_on]
         if not going:
             raise CellvigilError("No run is going on. Mark the moment once the first frame has arrived.")
         going[-1].mark(text)

@@ -56,7 +56,7 @@ class Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         summary = self.summarise()
         yield InfoMetricFamily("cellvigil", "This daemon", {"instrument": summary.instrument, "version": _VERSION})
-        is_active = any(run.state in ("started", "resumed") for run in summary.runs[-1:])
+        is_active = any(run.is_going_on for run in summary.runs[-1:])
         yield GaugeMetricFamily("cellvigil_run_active", "Whether the newest run is going on", is_active)
         yield GaugeMetricFamily("cellvigil_workers", "Frames that can be analysed at once", summary.workers)
         yield GaugeMetricFamily("cellvigil_queue_depth", "Frames waiting or being analysed", summary.waiting)

@@ -14,6 +14,10 @@ class Taught(Struct, frozen=True):
     base: str  # the id of the model that the run was given
     ids: list[str]  # of those swapped in since; the last is in use
 
+    @property
+    def in_use(self) -> str:
+        return self.ids[-1] if self.ids else self.base
+
 
 def given_method(journal: Journal) -> Method:
     return unpack(journal.record("method") or b"", Method)
@@ -42,15 +46,14 @@ def begin_with(journal: Journal, method: Method) -> None:
     journal.put_record("taught", pack(known if known.base == method.model.id else Taught(method.model.id, [])))
 
 
-def swap_in(run: Path, journal: Journal, model: Model) -> Path:
+def swap_in(run: Path, journal: Journal, model: Model) -> None:
     folder = run / "models" / model.id
     if not (folder / "model.json").exists():  # a worker may be reading it
         model.save(folder)
     with journal.transaction(writes=True):
         known = taught(journal)
-        if [known.base, *known.ids][-1] != model.id:
+        if known.in_use != model.id:
             journal.put_record("taught", pack(Taught(known.base, [*known.ids, model.id])))
-    return folder
 
 
 def undo_swap(journal: Journal) -> None:

@@ -122,8 +122,7 @@ class Run:
     def follow_model(self) -> bytes:
         """The packed method for the next frame, with the model that was last taught. A change is marked."""
         with self._lock:
-            known = models.taught(self.journal)
-            in_use = [known.base, *known.ids][-1]
+            in_use = models.taught(self.journal).in_use
             if in_use == self._method[0]:
                 return self._method[1]
             method, taught = models.given_method(self.journal), models.folder_in_use(self.folder, self.journal)
