@@ -1,4 +1,7 @@
-"""Analyses on the workers of a Dask cluster. Each task carries all that it needs, so any worker can take it."""
+"""Analyses on the workers of a Dask cluster. Each task carries all that it needs, so any worker can take it.
+
+That includes the model: were it shared data, Dask would queue the tasks on the few workers that already hold it.
+"""
 
 import logging
 import os

@@ -28,6 +28,7 @@ _ONE_THREAD = dict.fromkeys(
 # glibc would hand each frame's large arrays back to the system, and fault them in again for the next.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**28)}
 LONGEST_STEP_S = 120.0  # a worker that takes longer hangs; the largest image takes a tenth of this
+_first_method = b""  # in a worker: the one that it was started with, which need not come with every frame
 
 
 class WorkersLostError(CellvigilError):
@@ -97,11 +98,12 @@ class LocalWorkers:
             ready.result()
 
     def submit(self, method: bytes, saved: bytes | None, exposure: Exposure | None) -> Future[Outcome]:
+        task = (_run_first_method,) if method == self._method else (run_step, method)
         try:
-            future: Future[Outcome] = self._pool.submit(run_step, method, saved, exposure)
+            future: Future[Outcome] = self._pool.submit(*task, saved, exposure)
         except loky.BrokenProcessPool:  # a worker was killed
             self._pool = self._new_pool()
-            future = self._pool.submit(run_step, method, saved, exposure)
+            future = self._pool.submit(*task, saved, exposure)
         return future
 
     def end_hung(self) -> bool:
@@ -120,6 +122,8 @@ class LocalWorkers:
 
 
 def _begin(method: bytes, daemon_pid: int) -> None:
+    global _first_method
+    _first_method = method
     # Ctrl-C and service managers signal the whole group. The daemon decides when its workers stop.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -151,3 +155,7 @@ def warm_up(method: bytes) -> None:
 
 def run_step(method: bytes, saved: bytes | None, exposure: Exposure | None) -> Outcome:
     return step(_analysis(method), saved, exposure)
+
+
+def _run_first_method(saved: bytes | None, exposure: Exposure | None) -> Outcome:
+    return run_step(_first_method, saved, exposure)
