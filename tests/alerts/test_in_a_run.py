@@ -1,14 +1,20 @@
 """Plate maps, marks and restarts in a real daemon, on a stain that lights up in one well of two."""
 
+from contextlib import closing
 from functools import cache
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import cellvigil
+from cellvigil.alerts.watch import Policy, replay
 from cellvigil.frames import Frame, Stamp
-from cellvigil.runtime.daemon import Daemon
-from cellvigil.settings import make_settings
+from cellvigil.plate import PlateMap
+from cellvigil.runtime.alerting import saved_watch, tallies
+from cellvigil.runtime.daemon import Daemon, method_of
+from cellvigil.runtime.run import Run
+from cellvigil.settings import Settings, make_settings
 from cellvigil.sources.parcels import Parcel
 from helpers import PIXEL_UM, free_addresses, run_cli, stain_image, table, tables
 
@@ -62,6 +68,20 @@ def test_more_workers_and_a_restart_during_the_alert_change_nothing(mapped, tmp_
             if len(frames) == 16:
                 daemon.deliver(Parcel("run", None)).result()
     assert tables(tmp_path) == tables(mapped)
+
+
+def test_the_rules_of_a_large_plate_are_saved_now_and_then_and_are_whole_after_any_frame(tmp_path):
+    method, saved = method_of(Settings()), set()
+    for frame in range(2):
+        with closing(Run(tmp_path, "run", Settings(), method, lambda *_: None)) as run:
+            for field in (f"p{number}" for number in range(64)):
+                about = Stamp(field, field, frame, 600.0 * frame).header()
+                report = cellvigil.FrameReport(**about, status="analysed", live=50, decided_through=frame)
+                run.commit([report], field, b"state", interval_s=600)
+                saved.add(run.journal.record("watch"))
+                whole, _ = replay(Policy(), PlateMap(), tallies(run.journal))
+                assert replace(saved_watch(run.journal), saved_after=None) == whole
+    assert len(saved) < 64
 
 
 def words(out):

@@ -59,6 +59,7 @@ class Watch(Struct):
     surges: dict[str, Surge] = {}  # by scope
     harmless: Counts = field(default_factory=Counts)  # of all fields; tells how deaths cluster in this experiment
     controls: Controls = field(default_factory=Controls)
+    saved_after: int | None = None  # the number of the last tally before it was saved; None if it has had them all
 
     def add(self, tally: Tally) -> list[Alert]:
         if tally.census and tally.field not in self.fields:

@@ -22,6 +22,7 @@ from cellvigil.sources.platemap import read_plate_map
 
 log = logging.getLogger(__name__)
 PLATE_MAP = "plate-map.csv"  # in a run's folder
+_SAVES_PER_ROUND = 16  # of the watch, which is as large as the plate. The tallies since then bring it up to date.
 
 
 class Alerting:
@@ -39,6 +40,7 @@ class Alerting:
         self._given_map, self._map_version, self._has_checked_map = settings.plate_map, (0, 0), False
         self._watch = saved_watch(journal) or Watch(self._policy)
         self.has_its_first_policy, self._watch.policy = self._watch.policy == self._policy, self._policy
+        self._watch.saved_after = None  # so that it is saved under this policy before any tally relies on that
         self._imaging = unpack(saved, Imaging) if (saved := journal.record("imaging")) else Imaging()
         self._copy_given_map()
 
@@ -51,10 +53,12 @@ class Alerting:
     def add(self, tally: Tally, firing: Sequence[str]) -> list[Alert]:
         """`firing` lists the rule/scope of the alerts that have been announced."""
         alerts = self._follow_plate_map(firing)
-        self._journal.put_tally(pack(tally))
-        is_second_round = tally.field in self._watch.fields
-        alerts += [self._illustrate(alert, tally.field) for alert in self._watch.add(tally)]
-        self._journal.put_record("watch", pack(self._watch))
+        watch, number = self._watch, self._journal.put_tally(pack(tally))
+        is_second_round = tally.field in watch.fields
+        alerts += [self._illustrate(alert, tally.field) for alert in watch.add(tally)]
+        if watch.saved_after is None or number - watch.saved_after >= len(watch.fields) / _SAVES_PER_ROUND:
+            watch.saved_after = number
+            self._journal.put_record("watch", pack(watch))
         if is_second_round and not self._has_checked_map:
             self._has_checked_map = True
             warn_of_unmatched(self._watch)
@@ -127,12 +131,15 @@ def adopt_plate_map(path: Path, folder: Path) -> None:
 
 
 def saved_watch(journal: Journal) -> Watch | None:
-    saved = journal.record("watch")
-    return unpack(saved, Watch) if saved else None
+    watch = unpack(saved, Watch) if (saved := journal.record("watch")) else None
+    if watch and watch.saved_after is not None:
+        for tally in tallies(journal, watch.saved_after):
+            watch.add(tally)
+    return watch
 
 
-def tallies(journal: Journal) -> Iterator[Tally]:
-    return (unpack(packed, Tally) for packed in journal.tallies())
+def tallies(journal: Journal, after: int = 0) -> Iterator[Tally]:
+    return (unpack(packed, Tally) for packed in journal.tallies(after))
 
 
 def present_plate(folder: Path, watch: Watch | None) -> PlateMap:

@@ -127,11 +127,13 @@ class Journal:
             WHERE topic GLOB 'alert/*' AND seq > ? AND seq <= ? ORDER BY seq"""
         return [zlib.decompress(body) for (body,) in self._db.execute(query, (after, through))]
 
-    def put_tally(self, tally: bytes) -> None:
-        self._db.execute("INSERT INTO tallies (tally) VALUES (?)", (tally,))
+    def put_tally(self, tally: bytes) -> int:
+        """Returns its number."""
+        return self._db.execute("INSERT INTO tallies (tally) VALUES (?)", (tally,)).lastrowid or 0
 
-    def tallies(self) -> Iterator[bytes]:
-        return (tally for (tally,) in self._db.execute("SELECT tally FROM tallies ORDER BY number"))
+    def tallies(self, after: int = 0) -> Iterator[bytes]:
+        query = "SELECT tally FROM tallies WHERE number > ? ORDER BY number"
+        return (tally for (tally,) in self._db.execute(query, (after,)))
 
     def fields(self) -> list[str]:
         return [field for (field,) in self._db.execute("SELECT DISTINCT field FROM frames")]
