@@ -71,3 +71,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: cellvigil, instance: a, instrument: Ti2}
             exp_annotations: {summary: Under 10 GB are left for results on Ti2.}
+
+  - name: A surge outlasts the death of its daemon, and ends when that is back and says so
+    interval: 1m
+    input_series:
+      - {series: 'up{job="cellvigil", instance="a"}', values: 1x2 0x99 1x9}
+      - {series: 'cellvigil_info{job="cellvigil", instance="a", instrument="Ti2"}', values: 1x2 stale _x99 1x9}
+      - {series: 'cellvigil_run_active{job="cellvigil", instance="a"}', values: 1x2 stale _x99 1x9}
+      - {series: 'cellvigil_alert_firing{job="cellvigil", instance="a", rule="death_surge", scope="p3"}', values: 1x2 stale}
+    alert_rule_test:
+      - {eval_time: 3m, alertname: CellvigilDeathSurge, exp_alerts: *surge}
+      - {eval_time: 100m, alertname: CellvigilDeathSurge, exp_alerts: *surge}
+      - {eval_time: 104m, alertname: CellvigilDeathSurge, exp_alerts: []}

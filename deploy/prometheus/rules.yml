@@ -12,9 +12,13 @@ groups:
           and on (job, instance) up{job=~"cellvigil.*"}
 
       # The daemon's own alerts, under whatever rules it has. Those of a run that is over are dropped after an hour.
+      # A scrape that fails ends all of a daemon's series, which must not pass for an all-clear.
       - record: cellvigil:firing
         expr: |
-          cellvigil_alert_firing * on (job, instance) group_left (instrument) cellvigil:instrument
+          (
+            cellvigil_alert_firing * on (job, instance) group_left (instrument) cellvigil:instrument
+            or (cellvigil:firing and on (job, instance) up == 0)
+          )
           unless on (job, instance) max_over_time(cellvigil_run_active[1h]) == 0
 
       - alert: CellvigilDown
