@@ -10,7 +10,6 @@ from msgspec import structs
 
 from cellvigil.codec import pack
 from cellvigil.frames import new_run_id
-from cellvigil.keys import Keys
 from cellvigil.messages import Message
 from cellvigil.protocol import RunSummary
 from cellvigil.runtime.continuing import saved_recording
@@ -60,4 +59,4 @@ def pages_for(settings: Settings) -> WSGIApplication | None:
         return None
     from cellvigil.web.app import dashboard
 
-    return dashboard(settings.folder(), has_token=Keys.at(settings.keys) is not None)
+    return dashboard(settings.folder())

@@ -17,7 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from cellvigil import CellvigilError
 from cellvigil.keys import Keys
-from cellvigil.web.fleet import read_fleet
+from cellvigil.web.fleet import Member, fleet_page, read_fleet
 from helpers import PATIENCE_S, SECRET, command, eventually, fetch, free_addresses, options
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
@@ -156,3 +156,8 @@ def test_a_faulty_fleet_file_is_refused_without_its_secrets(tmp_path, text):
     with pytest.raises(CellvigilError, match="a table for each microscope") as refusal:
         read_fleet(tmp_path / "fleet.toml")
     assert SECRET not in str(refusal.value)
+
+
+def test_a_malformed_address_costs_the_fleet_one_row_and_not_the_page():
+    (daemon,) = fleet_page({"a": Member("http://[127.0.0.1")}).test_client().get("/api/fleet").json["daemons"]
+    assert daemon["trouble"] == "is no cellvigil daemon"

@@ -4,7 +4,7 @@ import base64
 import shutil
 import urllib.error
 import urllib.request
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import msgspec
 import numpy as np
@@ -18,8 +18,10 @@ from cellvigil.client import sender
 from cellvigil.codec import pack, unpack
 from cellvigil.keys import DAEMON_SECRET, Keys
 from cellvigil.runtime.daemon import Daemon
+from cellvigil.runtime.http import HttpServer
 from cellvigil.settings import make_settings
 from cellvigil.sources.parcels import Parcel
+from cellvigil.web.app import dashboard
 from helpers import INTERVAL, eventually, fetch, free_addresses, parcel, replay_core, run_cli
 
 
@@ -69,6 +71,16 @@ def test_with_keys_only_their_holders_get_in(analysis, movie, tmp_path, monkeypa
         for headers in ({}, {"Authorization": f"Bearer {Keys(theirs).token}"}, {"Authorization": "Basic \xe9"}):
             with pytest.raises(urllib.error.HTTPError, match="401"):
                 fetch(page, headers=headers)
+
+
+@pytest.mark.parametrize("path", ["healthz", "metrics", "api/runs"])
+def test_without_keys_http_answers_only_under_the_names_of_loopback(tmp_path, path):
+    address = free_addresses("http")["http"]
+    pages = Daemon(make_settings({"out": tmp_path})).metrics.before(dashboard(tmp_path))
+    with closing(HttpServer(address, None, pages)):
+        assert fetch(f"http://{address}/{path}", headers={"Host": "localhost:8750"})
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            fetch(f"http://{address}/{path}", headers={"Host": "rebound.example"})
 
 
 def test_a_subscriber_that_sleeps_through_100_000_messages_or_joins_late_gets_each_once(analysis, tmp_path):

@@ -94,7 +94,7 @@ def fleet(file: Path, settings: Settings) -> None:
     from cellvigil.web.fleet import fleet_page, read_fleet
 
     address, keys = settings.http or "127.0.0.1:8751", Keys.at(settings.keys)
-    with closing(HttpServer(address, keys, fleet_page(read_fleet(file), has_token=keys is not None))):
+    with closing(HttpServer(address, keys, fleet_page(read_fleet(file)))):
         console.print(f"The fleet page is at http://{address}/ until you press Ctrl-C.")
         wait_for(stop)
 

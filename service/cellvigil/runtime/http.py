@@ -1,12 +1,14 @@
 """The daemon's HTTP server. With keys, every request needs their token."""
 
 import hmac
+import json
 import os
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from socketserver import ThreadingMixIn
 from typing import Any
+from urllib.parse import urlsplit
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -14,7 +16,7 @@ from werkzeug import Request, Response
 
 from cellvigil.errors import CellvigilError
 from cellvigil.keys import Keys
-from cellvigil.runtime.sockets import check_exposure
+from cellvigil.runtime.sockets import check_exposure, is_loopback
 
 
 class _Server(ThreadingMixIn, WSGIServer):
@@ -45,11 +47,18 @@ class HttpServer:
         self._server.server_close()
 
     def _respond(self, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-        """Programs send the token as a bearer's. A browser asks for it as a password."""
-        token = ""
+        """Programs send the token as a bearer's. A browser asks for it as a password.
+
+        Without one, the name that was asked for counts: a web page elsewhere can reach loopback under its own.
+        """
+        request, token, host = Request(environ), "", ""
         with suppress(ValueError):
-            if given := Request(environ).authorization:
+            host = urlsplit(f"//{request.host}").hostname or ""
+            if given := request.authorization:
                 token = given.token or given.password or ""
+        if not (self._token or is_loopback(host)):
+            refusal = json.dumps({"error": "Ask for 127.0.0.1 or localhost, or give cellvigil --keys."})
+            return Response(refusal, 403, mimetype="application/json")(environ, start)
         if self._token and not hmac.compare_digest(token.encode(), self._token.encode()):
             challenge = {"WWW-Authenticate": 'Basic realm="cellvigil"'}
             return Response("Give the token from the folder of keys.\n", 401, challenge)(environ, start)

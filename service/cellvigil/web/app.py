@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 from flask import Flask, Response, abort, request, send_from_directory
@@ -21,7 +20,6 @@ from cellvigil.protocol import RunSummary
 from cellvigil.results.overlay import thumbnail_jpeg
 from cellvigil.runtime import catalogue
 from cellvigil.runtime.journal import Journal, runs_in
-from cellvigil.runtime.sockets import is_loopback
 from cellvigil.web import events, field, overview, teaching
 from cellvigil.web.charts import CHARTS, chart_svg
 from cellvigil.web.opened import Json, OpenRun, open_run
@@ -66,11 +64,11 @@ class _Runs:
         return self._folders.get(run_id) or abort(404, "There is no such run.")
 
 
-def guarded_app(page: str, has_token: bool) -> Flask:
+def guarded_app(page: str) -> Flask:
     """One that serves the static file `page` at its root."""
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = 2**16
-    app.before_request(lambda: _refuse_other_pages(has_token))
+    app.before_request(_refuse_other_pages)
     app.after_request(_with_headers)
     app.register_error_handler(HTTPException, lambda error: json_response({"error": error.description}, error.code))
     for kind in (CellvigilError, msgspec.DecodeError, UnicodeDecodeError):
@@ -79,9 +77,9 @@ def guarded_app(page: str, has_token: bool) -> Flask:
     return app
 
 
-def dashboard(out: Path, has_token: bool = False) -> Flask:
+def dashboard(out: Path) -> Flask:
     """Of the run in `out`, or of all that have a folder there."""
-    app, runs, trainer = guarded_app("index.html", has_token), _Runs(out.resolve()), teaching.Trainer()
+    app, runs, trainer = guarded_app("index.html"), _Runs(out.resolve()), teaching.Trainer()
     app.add_url_rule("/api/runs", "runs", lambda: json_response({"runs": runs.listed()}))
 
     def route(path: str, handler: Callable[..., Any], method: str = "GET") -> None:
@@ -112,10 +110,8 @@ def dashboard(out: Path, has_token: bool = False) -> Flask:
     return app
 
 
-def _refuse_other_pages(has_token: bool) -> None:
-    """A page elsewhere can reach loopback under a name of its own, or have the browser send a form here."""
-    if not (has_token or is_loopback(urlsplit(request.host_url).hostname or "")):
-        abort(403, "Open the dashboard as 127.0.0.1 or localhost, or give cellvigil --keys.")
+def _refuse_other_pages() -> None:
+    """A page elsewhere can have the browser send a form here."""
     if request.method == "POST":
         if request.origin is not None and request.origin.partition("://")[2] != request.host:
             abort(403, "This request comes from another web page.")

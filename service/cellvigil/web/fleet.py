@@ -38,7 +38,7 @@ def read_fleet(path: Path) -> dict[str, Member]:
     return {name: structs.replace(one, keys=one.keys and path.parent / one.keys) for name, one in fleet.items()}
 
 
-def fleet_page(fleet: Mapping[str, Member], has_token: bool) -> Flask:
+def fleet_page(fleet: Mapping[str, Member]) -> Flask:
     tokens = [member.keys and Keys(member.keys).token for member in fleet.values()]
 
     def survey() -> list[Json]:
@@ -46,21 +46,24 @@ def fleet_page(fleet: Mapping[str, Member], has_token: bool) -> Flask:
             states = pool.map(_state, (member.url for member in fleet.values()), tokens)
         return [{"name": name, "url": fleet[name].url} | state for name, state in zip(fleet, states, strict=True)]
 
-    app = guarded_app("fleet.html", has_token)
+    app = guarded_app("fleet.html")
     app.add_url_rule("/api/fleet", "fleet", lambda: json_response({"daemons": survey()}))
     return app
 
 
 def _state(url: str, token: str | None) -> Json:
     """http.client follows no redirect and uses no proxy, either of which would hand the token to another host."""
-    parts, headers = urlsplit(url), {"Authorization": f"Bearer {token}"} if token else {}
-    connect = HTTPSConnection if parts.scheme == "https" else HTTPConnection
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
     try:
+        parts = urlsplit(url)
+        connect = HTTPSConnection if parts.scheme == "https" else HTTPConnection
         with closing(connect(parts.netloc, timeout=_PATIENCE_S)) as connection:
             connection.request("GET", f"{parts.path.rstrip('/')}/healthz", headers=headers)
             reply = connection.getresponse()
-            if reply.status == 401:
-                return {"trouble": "refuses the token"}
+            if reply.status in (401, 403):
+                return {"trouble": "refuses the token" if reply.status == 401 else "needs --keys"}
+            if reply.status >= 500:  # from a proxy before it
+                return {"trouble": "does not answer"}
             summary = msgspec.json.decode(reply.read(_LARGEST_REPLY), type=Summary)
     except (OSError, HTTPException):
         return {"trouble": "does not answer"}
