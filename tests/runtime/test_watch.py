@@ -296,6 +296,24 @@ def test_snapshots_and_fijis_files_and_a_long_pause_do_not_end_a_run(movie, tmp_
         watch.wait_for(3, cellvigil.FrameReport)
 
 
+def test_stray_images_at_the_start_do_not_end_the_watch_but_a_movie_that_needs_a_setting_does(movie, tmp_path, caplog):
+    (root := tmp_path / "root").mkdir()
+    for name in ("Snap_1", "Snap_2", "overview"):
+        tifffile.imwrite(root / f"{name}.tif", movie[0])
+    with watched(root, tmp_path / "out") as watch:
+        eventually(lambda: "itself are not analysed" in caplog.text or not watch.thread.is_alive())
+        acquire(StackStudio, root / "exp_1", movie[:2])
+        watch.wait_for(2, cellvigil.FrameReport, run="exp_1")
+    (plain := tmp_path / "plain").mkdir()
+    for frame in range(5):
+        tifffile.imwrite(plain / f"{frame}.tif", movie[frame])
+    with (
+        Daemon(make_settings({"out": tmp_path / "out2", "workers": 1})) as daemon,
+        pytest.raises(cellvigil.CellvigilError, match="pixel size is unknown"),
+    ):
+        watching.Watcher(daemon, plain).run(threading.Event())
+
+
 def test_a_settings_file_sets_a_runs_model_and_recipients_without_a_restart(movie, webhook, tmp_path):
     root, out, contacts = tmp_path / "root", tmp_path / "out", tmp_path / "contacts.toml"
     shipped = load_model(shipped_model("adherent"))

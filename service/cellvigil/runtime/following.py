@@ -18,7 +18,6 @@ from cellvigil.settings import Settings
 from cellvigil.sources.backlog import Backlog
 from cellvigil.sources.gathering import Gathered, Gathering
 from cellvigil.sources.layouts.detection import detect
-from cellvigil.sources.layouts.folders import Folders
 from cellvigil.sources.parcels import Parcel
 from cellvigil.sources.recording import Recording
 
@@ -54,15 +53,6 @@ class Follower:
     @property
     def has_begun(self) -> bool:
         return self._run is not None
-
-    @property
-    def has_images(self) -> bool:
-        return self._gathering is not None
-
-    def is_a_few_images(self, most: int) -> bool:
-        """Rather than an acquisition."""
-        gathering = self._gathering
-        return gathering is not None and isinstance(gathering.layout, Folders) and gathering.waiting < most
 
     def wants_a_new_start(self) -> bool:
         """Read the settings file among the images. True if it asks for another analysis than the one under way."""

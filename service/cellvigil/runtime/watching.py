@@ -7,7 +7,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
+from itertools import count, islice
 from pathlib import Path
 
 from cellvigil.errors import CellvigilError
@@ -21,8 +21,8 @@ from cellvigil.settings import Settings
 from cellvigil.sources.gathering import Gathering
 from cellvigil.sources.layouts.base import Layout, natural
 from cellvigil.sources.layouts.detection import detect, studio_layout
-from cellvigil.sources.layouts.folders import is_image
-from cellvigil.sources.layouts.listing import is_hidden, names_in
+from cellvigil.sources.layouts.folders import Folders, is_image
+from cellvigil.sources.layouts.listing import Listing, is_hidden, names_in
 
 log = logging.getLogger(__name__)
 SCAN_S, SURVEY_S, HINT_S = 0.1, 0.5, 60.0
@@ -30,6 +30,7 @@ _BUSY_S = 0.02
 _LONG_SURVEY_S = 30.0  # once the path has images of its own, which may be strays in a save root
 _RECENT_S = 24 * 3600.0  # before the first start: older acquisitions are left alone
 _MOST_STRAYS = 5  # images in a save root that is still empty, such as snapshots
+_STRAY_REST_S = 5.0  # until they are tried again, since more of their kind may be coming
 _FIRST_START = ".first-start"
 
 
@@ -55,7 +56,7 @@ class Watcher:
         self._stamps: dict[str, int] = {}  # of the newcomers' folders, from before they were read
         self._left_alone: set[str] = set()
         self._warned: set[str] = set()
-        self._began_empty: bool | None = None
+        self._own_rests_until = 0.0
         self._is_root = self._has_surveyed = False
         if not (self._out / _FIRST_START).exists():
             (self._out / _FIRST_START).touch()
@@ -105,20 +106,28 @@ class Watcher:
         return is_busy
 
     def _own_turn(self, now: float, scans: bool) -> bool:
+        if now < self._own_rests_until:
+            return False
         try:
             if scans:
                 self._own.wants_a_new_start()  # it cannot have one, since its run is --out itself
             return self._own.turn(now, scans)
         except CellvigilError as error:
             self._daemon.check()
-            if self._own.has_begun or not self._began_empty or not self._own.is_a_few_images(_MOST_STRAYS):
+            if self._own.has_begun or not self._has_only_strays():
                 raise
             self._warn_once(f"The images in {self._path} itself are not analysed. {error}")
             self._own = Follower(self._daemon, self._path, new_run_id(), self._out, may_continue=False)
+            self._own_rests_until = now + _STRAY_REST_S
             return False
-        finally:
-            if self._began_empty is None:
-                self._began_empty = not self._own.has_images
+
+    def _has_only_strays(self) -> bool:
+        """A few images, rather than an acquisition."""
+        images = (path for path in Listing(self._path, depth=1).new_files(0.0) if is_image(path.name))
+        with suppress(OSError):
+            is_plain = isinstance(detect(self._path, self._daemon.settings.pattern), Folders)
+            return is_plain and len(list(islice(images, _MOST_STRAYS))) < _MOST_STRAYS
+        return False
 
     def _survey(self, now: float) -> None:
         self._daemon.monitor.measure_disk(self._path)
