@@ -1,15 +1,18 @@
 """The report's numbers, on cultures small enough to work out by hand."""
 
+from collections import Counter
+
 import numpy as np
 import pytest
-from made_up import field, history
 from scipy import stats
 
 from cellvigil.plate import Place, PlateMap
 from cellvigil.results.report.measures import measure
+from cellvigil.results.report.plots import curves
 from cellvigil.results.report.statistics import describe, kaplan_meier, margin
-from cellvigil.results.report.study import Study
+from cellvigil.results.report.study import Study, Well
 from cellvigil.results.report.summary import summarise
+from made_up import field, history
 
 PLATE = PlateMap(
     wells={f"A{n}": Place(f"A{n}", "DMSO", True) for n in (1, 2)} | {f"B{n}": Place(f"B{n}", "drug") for n in (1, 2)}
@@ -113,3 +116,10 @@ def test_speed_leaves_out_the_stage_and_the_dead():
     lives = dict.fromkeys(range(1, 13), "ssss") | dict.fromkeys(range(13, 20), "dddd")
     study = study_of(field(lives, place=place), pixel_um=1.5)
     assert study.wells[0].speed(study.in_um) == pytest.approx(1.5 * 3 * 2 / 3)
+
+
+def test_a_figure_of_very_many_conditions_shows_every_well_in_one_panel():
+    others = [counted(f"p{n}", f"Pos{n}", 2, 1 + n % 2 * 4) for n in range(1, 101)]
+    (axes,) = curves(study_of(counted("p0", "A1", 2, 2), *others), "", Well.live_fold).axes
+    assert [text.get_text() for text in axes.get_legend().get_texts()] == ["controls", "100 wells"]
+    assert Counter(line.get_ydata()[-1] for line in axes.lines) == {1: 1, 0.5: 50, 2.5: 50, 1.5: 1}

@@ -30,6 +30,7 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
 }
 WIDTH_IN, _MOST_POINTS = 9.0, 240
+_MOST_NAMED = 96  # conditions in one figure: the panels for more would take minutes to lay out, and go unread
 _CONTROL_DASHES = ("-", "--", ":", "-.")
 
 
@@ -80,7 +81,8 @@ def survival_curves(study: Study, x_label: str, label: str, of: Callable[[Well],
 
 def dots(study: Study, label: str, of: Callable[[Well], float]) -> Figure | None:
     """A row for each condition: a dot for each well, and their mean with its standard deviation."""
-    values = [np.array([of(well) for well in condition.wells]) for condition in study.conditions]
+    conditions = _nameable(study)
+    values = [np.array([of(well) for well in condition.wells]) for condition in conditions]
     if not np.isfinite(np.concatenate(values)).any():
         return None
     figure, (axes,) = panels(1, 1, 0.5 + 0.22 * len(values))
@@ -89,7 +91,7 @@ def dots(study: Study, label: str, of: Callable[[Well], float]) -> Figure | None
         if len(own) > 1 and not np.isinf(own).any():
             _, mean, deviation = describe(own)
             axes.errorbar(mean, row, xerr=deviation, fmt="|", color="black", linewidth=1, markersize=9)
-    axes.set_yticks(range(len(values)), [short(condition.name) for condition in study.conditions])
+    axes.set_yticks(range(len(values)), [short(condition.name) for condition in conditions])
     axes.set(xlabel=label, ylim=(len(values) - 0.5, -0.5))
     axes.axvline(0, color=GREY, linewidth=0.5)
     axes.grid(axis="y", color="#eeeeee")
@@ -123,6 +125,15 @@ def plate(study: Study, shown: Mapping[str, str], label: str) -> Figure | None:
     return figure
 
 
+def _nameable(study: Study) -> list[Condition]:
+    """If there are too many, the wells of all but the controls are shown as those of one."""
+    if len(study.conditions) <= _MOST_NAMED:
+        return study.conditions
+    others = [well for condition in study.conditions if not condition.is_control for well in condition.wells]
+    groups = Condition("controls", True, study.controls), Condition(f"{len(others)} wells", False, others)
+    return [group for group in groups if group.wells]
+
+
 def _thinned(values: Floats) -> Floats:
     """Along the last axis, to as many points as a plot can show."""
     return values[..., np.unique(np.linspace(0, values.shape[-1] - 1, _MOST_POINTS).round().astype(int))]
@@ -138,7 +149,7 @@ def _by_condition(
     study: Study, x: Floats, lines: Callable[[Condition], tuple[Floats, Floats]], x_label: str, label: str, steps: str
 ) -> Figure | None:
     """Each panel has as many conditions as there are colours, and the controls in black."""
-    drawn = [(condition, *lines(condition)) for condition in study.conditions]
+    drawn = [(condition, *lines(condition)) for condition in _nameable(study)]
     drawn = [each for each in drawn if np.isfinite(each[1]).any()]
     if not drawn:
         return None
