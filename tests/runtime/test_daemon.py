@@ -107,6 +107,15 @@ def test_overload_skips_fairly_and_accounts_for_every_frame(movie, tmp_path):
     assert 2 * sum(map(bool, turns)) >= min(24, sum(turns[2:]))
 
 
+def test_the_end_decides_every_field_of_a_plate_that_is_larger_than_the_schedulers_room(movie, tmp_path):
+    fields = [f"p{number}" for number in range(40)]
+    with Daemon(make_settings({"out": tmp_path, "workers": 1})) as daemon:
+        for field in fields:
+            daemon.deliver(parcel(movie[0][:128, :128], 0, field), live=False)
+        daemon.deliver(Parcel("run", None)).result()
+    assert [(row["field"], row["final"]) for row in table(tmp_path, "frames")] == [(field, "true") for field in fields]
+
+
 def test_nothing_is_published_before_it_is_committed(movie_folder, tmp_path):
     committed = []
 

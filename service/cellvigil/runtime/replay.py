@@ -45,6 +45,7 @@ class ReplayService(Service):
         self._heads, self._summarise, self._mark, self._resume = heads, summarise, mark, resume
         self._polls: list[_Poll] = []
         self._last_gave = self._last_asked = -float("inf")
+        self._has_read = False  # in the last turn, so that a poll may have more of its journal to search
 
     def _serve(self) -> None:
         while not self._closing.is_set():
@@ -57,9 +58,9 @@ class ReplayService(Service):
                 self._turn()
 
     def _turn(self) -> None:
-        if received := self._receive(0.005 if self._polls else 0.1):
+        if received := self._receive(0 if self._has_read else 0.005 if self._polls else 0.1):
             self._admit(*received)
-        heads = self._heads()
+        heads, self._has_read = self._heads(), False
         self._polls = [poll for poll in self._polls if not self._answer(poll, heads)]
 
     def _admit(self, envelope: list[bytes], text: bytes) -> None:
@@ -93,7 +94,7 @@ class ReplayService(Service):
                 log.warning("Run %s cannot be replayed. %s", run, error)
                 cursor = last
             request = poll.request = structs.replace(request, run=run, after=cursor)
-            self._last_gave = time.monotonic()
+            self._last_gave, self._has_read = time.monotonic(), True
         if not bodies and time.monotonic() < poll.deadline and len(heads) == poll.runs:
             return False
         runs = {name: seq for name, (_, seq) in heads.items()}

@@ -69,7 +69,7 @@ class Scheduler:
         self.failure: BaseException | None = None
         self.work_s: deque[float] = deque(maxlen=20)  # of the latest frames
         # The thread's own:
-        self._queues: dict[tuple[Run, str], deque[Job]] = {}
+        self._queues: dict[tuple[Run, str], deque[Job]] = {}  # none is empty, so that a step does not visit every field
         self._skips: Counter[tuple[Run, str]] = Counter()
         self._failures: Counter[tuple[Run, str]] = Counter()  # in a row
         self._waiting_since = 0.0  # for the first of those in flight
@@ -79,7 +79,11 @@ class Scheduler:
 
     @property
     def has_room(self) -> bool:
-        return self.waiting < max(_ROOM_FRAMES, 2 * self._workers.count) and self._backlog_bytes < _ROOM_BYTES
+        return self.waiting < self._room and self._backlog_bytes < _ROOM_BYTES
+
+    @property
+    def _room(self) -> int:
+        return max(_ROOM_FRAMES, 2 * self._workers.count)
 
     def submit(self, run: Run, work: Exposure | FrameReport, origin: Origin, patience_s: float | None) -> Future[None]:
         """The future is done once the frame is committed.
@@ -133,7 +137,7 @@ class Scheduler:
             while self._take_arrivals():
                 while self._flying and (next(iter(self._flying.values())).done() or self._is_hanging()):
                     self._land(next(iter(self._flying)))
-                for key in self._queues:
+                for key in list(self._queues):
                     self._clear_the_way(key)
                 while self._launch_next():
                     pass
@@ -179,7 +183,7 @@ class Scheduler:
                 return
 
     def _launch_next(self) -> bool:
-        idle = [key for key, queue in self._queues.items() if queue and key not in self._flying]
+        idle = [key for key in self._queues if key not in self._flying]
         if not idle:
             return False
         key = min(idle, key=lambda key: (-self._skips[key], self._queues[key][0].ticket))
@@ -272,6 +276,8 @@ class Scheduler:
 
     def _retire(self, key: tuple[Run, str]) -> None:
         job = self._queues[key].popleft()
+        if not self._queues[key]:
+            del self._queues[key]
         with self._changed:
             self.waiting, self._backlog_bytes = self.waiting - 1, self._backlog_bytes - job.nbytes
             self._changed.notify_all()
@@ -279,18 +285,17 @@ class Scheduler:
 
     def _close_runs(self) -> None:
         with self._changed:
-            busy = {job.run for job in self._arrived} | {run for (run, _), queue in self._queues.items() if queue}
+            busy = {job.run for job in self._arrived} | {run for run, _ in self._queues}
             ready = [run for run in self._finishing if run not in busy]
         for run in ready:
             if fields := run.journal.open_fields():
                 with self._changed:
-                    for name in fields:
+                    for name in fields[: self._room]:
                         self._accept(Job(run, name, None))
                 continue
             if not run.finished:
                 run.finish()
             self._skips = Counter({key: count for key, count in self._skips.items() if key[0] is not run})
-            self._queues = {key: queue for key, queue in self._queues.items() if key[0] is not run}
             with self._changed:
                 done = self._finishing.pop(run)
             done.set_result(None)

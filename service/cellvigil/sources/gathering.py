@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
+from operator import attrgetter
 
 from cellvigil.errors import CellvigilError
 from cellvigil.frames import middle_plane
@@ -78,6 +79,10 @@ class _Lane:
         moment = self.waiting[0].moment
         return moment if isinstance(moment, int) else self.taken[-1].number + 1 if self.taken else 0
 
+    @property
+    def turn(self) -> tuple[int, tuple[float, int]]:
+        return self.next_number, self.order
+
     def pop(self) -> Gathered:
         self.waiting[0].number = self.next_number
         self.taken.append(self.waiting.pop(0))
@@ -91,6 +96,7 @@ class Gathering:
         self.layout, self.finished = layout, finished
         self.interval_s, self.waiting, self.last_listed_at = interval_s and float(interval_s), 0, 0.0
         self._lanes: dict[Place, _Lane] = {}
+        self._line: list[_Lane] | None = None  # those with frames waiting, by their turn; None until sorted anew
         self._layers: dict[tuple[str, int], None] = {}  # all that have been seen, in order
         self._scans, self._scan = count(), -1
         self._has_taken = False
@@ -123,14 +129,17 @@ class Gathering:
 
     def take(self, now: float = 0.0) -> Gathered | None:
         """The next frame, with its pixels; None if none is ready."""
-        lanes = [lane for lane in self._lanes.values() if lane.waiting]
-        for lane in sorted(lanes, key=lambda lane: (lane.next_number, lane.order)):
+        if self._line is None:
+            self._line = sorted((lane for lane in self._lanes.values() if lane.waiting), key=attrgetter("turn"))
+        for at, lane in enumerate(self._line):
             # A scan takes time, and may have passed one file just before it was written. The next scan has it.
             if lane.waiting[0].scan == self._scan and not self.finished:
                 return None
             if gathered := self._read_if_ready(lane, now):
                 self.waiting, self._has_taken, lane.ends_in_zeros = self.waiting - 1, True, gathered.ends_in_zeros
-                gathered.number = lane.pop().number
+                gathered.number = self._line.pop(at).pop().number
+                if lane.waiting:
+                    bisect.insort(self._line, lane, key=attrgetter("turn"))
                 return gathered
             lane.waiting[0].ready_at = now
         return None
@@ -170,6 +179,8 @@ class Gathering:
         return passed, lane.taken[-1] if is_there else None
 
     def _lane(self, place: Place) -> _Lane:
+        """For a caller that changes it."""
+        self._line = None
         if place not in self._lanes:
             check_fields(len(self._lanes) + 1, self.layout.path)
             self._lanes[place] = _Lane((place if isinstance(place, int) else float("inf"), len(self._lanes)))
