@@ -243,7 +243,9 @@ def acquire(size: Size, home: Path) -> Rows:
         return
     hardware = (Path(mm_test_adapters.device_adapter_path()) / "MMConfig_demo.cfg").read_text()
     sides = [f"Property,Camera,OnCameraCCD{axis}Size,{side}" for axis, side in zip("YX", size.shape, strict=True)]
-    (home / "scope.cfg").write_text("\n".join([hardware, *sides, ""]))
+    (home / "scope.cfg").write_text(
+        "\n".join([hardware, *sides, "Property,Camera,Mode,Noise", "Property,Camera,Exposure,1", ""])
+    )
     (home / "plan.json").write_text(sequence(size).model_dump_json())
     files = home / "plan.json", "--mm-config", home / "scope.cfg", "--out", emptied(home / "out")
     yield "acquire", command("acquire", *files, "--interval=10min", *NO_SKIPS, *outputs())
