@@ -173,6 +173,13 @@ def test_a_movie_draws_the_edge_of_an_assays_area(tmp_path):
     assert [(10 + np.flatnonzero(row > 240).mean()) / 480 for row in rows] == pytest.approx([0.25, 0.5], abs=0.01)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="its names hold no colons")
+def test_a_movie_can_be_written_into_a_folder_named_by_the_time_of_day(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    export(journal(Path("12:30"), field({1: "sss"})), "mp4")
+    assert len(read_movie(tmp_path / "12:30/mp4/p0.mp4")) == 3
+
+
 def test_a_run_of_the_first_release_has_no_pictures_and_gets_discs(tmp_path):
     zipfile.ZipFile(ROOT / "tests/released/0.1.0.zip").extractall(tmp_path)
     run = tmp_path / "run"

@@ -25,7 +25,7 @@ _INKS = {**COLOURS, "division": (167, 121, 204)}  # blue, green, red
 
 
 def write_mp4(history: History, path: Path) -> None:
-    writer = None
+    writer, path = None, path.absolute()  # FFmpeg would take what comes before a colon for a protocol
     try:
         for image in _draw(history, _shown(history), _MP4_PX):
             if writer is None:
