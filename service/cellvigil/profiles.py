@@ -3,6 +3,7 @@
 from typing import Literal
 
 ProfileName = Literal["adherent", "classic", "suspension", "wound", "myotube", "fluorescence"]
+HIDE_DEATH = ("fluorescence", "wound")  # nuclei, and cells in a sheet, show it only by a stain
 CELL_PX = 16.25  # the diameter of a typical cell, once its image is resampled
 _PIXEL_UM = {"suspension": 0.75, "fluorescence": 1.0}
 

@@ -4,7 +4,6 @@ from base64 import b64decode
 from xml.etree import ElementTree
 
 import pytest
-from made_up import HOSTILE, field, journal, myotubes
 from msgspec.structs import replace
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -13,6 +12,7 @@ from cellvigil.cli.main import main
 from cellvigil.messages import Alert, Death, FrameReport
 from cellvigil.results.report.figures import TOPICS
 from helpers import SECRET, table
+from made_up import HOSTILE, field, journal, myotubes
 
 MARKS = [(0, "model 1234abcd takes over"), (0, "continued by day2"), (1, HOSTILE), (3, "washed")]
 
@@ -95,6 +95,16 @@ def test_myotubes_are_summarised_with_wells_as_replicates(tmp_path):
         ["2", "", "0.3", "0.1414"],
     ]
     assert "30.0 ± 14.1" in html
+
+
+@pytest.mark.parametrize("stain", [None, "PI"])
+def test_a_profile_that_cannot_see_deaths_does_not_report_that_none_died(tmp_path, monkeypatch, stain):
+    of_deaths = {"deaths", "survival", "apoptotic-index"}
+    monkeypatch.setattr("cellvigil.results.report.page.TOPICS", [t for t in TOPICS if t.name in of_deaths])
+    report(journal(tmp_path, field({1: "ss"}), profile="fluorescence", death_stain=stain))
+    assert (drawn(tmp_path), table(tmp_path, "summary")[-1]["dead_fraction"]) == (
+        (of_deaths, "0.0") if stain else (set(), "")
+    )
 
 
 @pytest.mark.parametrize(("when", "advice"), [("drug", "or 'washed'"), ("7h", "only 6.0 h long")])

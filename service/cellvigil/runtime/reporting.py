@@ -9,6 +9,7 @@ from pathlib import Path
 from cellvigil.alerts.watch import RULES, SURGE
 from cellvigil.errors import CellvigilError
 from cellvigil.messages import Alert, Death, Mark, RunStatus, decode
+from cellvigil.profiles import HIDE_DEATH
 from cellvigil.results.overlay import ringed_jpeg
 from cellvigil.results.report.measures import measure
 from cellvigil.results.report.page import write_report
@@ -29,7 +30,9 @@ def report(folder: Path, treated_at: str | None = None) -> Path:
         notes, plate = run.notes(), present_plate(folder, saved_watch(run.journal))
         marks = [note for note in notes if isinstance(note, Mark)]
         treated_s = _treatment_time(marks, treated_at, run.summary.time_s)
-        fields, facts = list(map(measure, histories(run))), _facts(run)
+        method = given_method(run.journal)
+        sees_deaths = method.death_stain or method.model.weights.profile not in HIDE_DEATH
+        fields, facts = [measure(history, sees_deaths) for history in histories(run)], _facts(run)
         alerts = [note for note in notes if isinstance(note, Alert)]
         jpegs = dict(islice(_illustrate(run, alerts), _MOST_PICTURES))
     if not fields:

@@ -85,6 +85,8 @@ def wells(study: Study) -> Figure | None:
 def survival(study: Study) -> Figure | None:
     """Kaplan-Meier estimate of the chance of not having died. Cells that divide, leave the image or are lost are
     censored, and daughters enter at birth."""
+    if not any("deaths" in field.curves for field in study.fields):
+        return None
     return survival_curves(study, time_label(study), "% not dead", lambda well: well.survival(b"dead"))
 
 

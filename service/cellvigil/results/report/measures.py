@@ -44,7 +44,8 @@ class Measures:
     migration: Migration | None = None
 
 
-def measure(history: History) -> Measures:
+def measure(history: History, sees_deaths: bool = True) -> Measures:
+    """Where deaths cannot be seen, their number is unknown rather than zero."""
     analysed, unanalysed = [], dict[tuple[str, str], list[int]]()
     for frame, report in sorted(history.reports.items()):
         if report.status == "analysed":
@@ -55,6 +56,8 @@ def measure(history: History) -> Measures:
     curves = _totals(history, frames)
     for name in history.tables.keys() - {"tracks", "events"}:
         curves |= _columns(history.tables[name], analysed)
+    if not sees_deaths:
+        curves = {name: curve for name, curve in curves.items() if name not in ("dead", "deaths")}
     lives = _lives(history, frames, hours)
     families = _families(history, lives)
     more = history.camera.pixel_um, Migration.of(history.migration)
