@@ -1,6 +1,7 @@
 import shutil
 import signal
 import sys
+import tracemalloc
 from contextlib import closing
 
 import psutil
@@ -8,9 +9,10 @@ import pytest
 import tifffile
 
 import cellvigil
-from cellvigil.runtime.daemon import Daemon
+from cellvigil.runtime.daemon import Daemon, method_of
 from cellvigil.runtime.journal import Journal
-from cellvigil.settings import make_settings
+from cellvigil.runtime.run import Run
+from cellvigil.settings import Settings, make_settings
 from cellvigil.sources.parcels import Parcel
 from helpers import (
     CALIBRATION,
@@ -114,6 +116,17 @@ def test_the_end_decides_every_field_of_a_plate_that_is_larger_than_the_schedule
             daemon.deliver(parcel(movie[0][:128, :128], 0, field), live=False)
         daemon.deliver(Parcel("run", None)).result()
     assert [(row["field"], row["final"]) for row in table(tmp_path, "frames")] == [(field, "true") for field in fields]
+
+
+def test_runs_that_are_over_hold_no_model(tmp_path):
+    method = method_of(Settings())
+    tracemalloc.start()
+    runs = [Run(tmp_path / name, name, Settings(), method, lambda *_: None) for name in "abc"]
+    for run in runs:
+        run.close()
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < len(method.model.network)
 
 
 def test_nothing_is_published_before_it_is_committed(movie_folder, tmp_path):

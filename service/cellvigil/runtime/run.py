@@ -95,6 +95,7 @@ class Run:
 
     def close(self) -> None:
         self._files.close()
+        self._method = "", b""  # a daemon keeps the runs that are over, and would keep a copy of the model for each
 
     @property
     def id(self) -> str:
