@@ -59,7 +59,8 @@ def _named(run: Reading, names: Sequence[str]) -> list[str]:
 
 
 def _camera(run: Reading, field: str, pictures: Pictures | None) -> Camera:
-    pixel_um, sample = (settings := saved_settings(run)).get("pixel_size"), pictures and pictures.sample(field)
+    settings, sample = saved_settings(run), pictures.sample(field) if pictures else None
+    pixel_um = settings.get("pixel_size")
     if pictures is None or sample is None:
         quality = unpack(saved, _State).quality if (saved := run.journal.state(field)) else None
         return Camera(quality.shape if quality else (), pixel_um)

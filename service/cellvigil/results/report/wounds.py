@@ -46,4 +46,5 @@ def migration_panels(study: Study) -> Figure | None:
 
 
 def _middles(edges: Floats) -> Floats:
-    return (edges[1:] + edges[:-1]) / 2
+    middles: Floats = (edges[1:] + edges[:-1]) / 2
+    return middles
