@@ -17,19 +17,21 @@ import tifffile
 from ctc_metrics import evaluate_sequence, validate_sequence
 from geff.convert import from_trackmate_xml_to_geff
 from geff.validate.data import ValidationConfig
-from made_up import HOSTILE, field, history, journal
-from PIL import Image
+from PIL import Image, ImageSequence
 from pyarrow import parquet
 
 from cellvigil.cli.main import main
 from cellvigil.messages import FrameReport
 from cellvigil.results.ctc import write_ctc
+from cellvigil.results.movie import write_gif
 from cellvigil.results.tables import COLUMNS
 from cellvigil.runtime.daemon import method_of
+from cellvigil.runtime.journal import Journal
 from cellvigil.runtime.run import Run
 from cellvigil.runtime.workers import step
 from cellvigil.settings import Settings
 from helpers import PIXEL_UM, exposure, table
+from made_up import HOSTILE, field, history, journal, myotubes
 
 ROOT = Path(__file__).parents[2]
 VALID = ValidationConfig(graph=True, sphere=True, lineage=True, tracklet=True)
@@ -164,6 +166,20 @@ def test_movies_show_each_frame_with_the_cells_outlined(run, movie):
     assert colours[86, 180, 233] > 20 * 45  # sky blue, around 45 cells
 
 
+def test_a_movie_draws_the_edge_of_an_assays_area(tmp_path):
+    write_gif(history(myotubes([0.25, 0.5]), (100, 200)), tmp_path / "area.gif")
+    with Image.open(tmp_path / "area.gif") as gif:
+        rows = [np.asarray(frame.convert("L"))[120, 10:] for frame in ImageSequence.Iterator(gif)]
+    assert [(10 + np.flatnonzero(row > 240).mean()) / 480 for row in rows] == pytest.approx([0.25, 0.5], abs=0.01)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="its names hold no colons")
+def test_a_movie_can_be_written_into_a_folder_named_by_the_time_of_day(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    export(journal(Path("12:30"), field({1: "sss"})), "mp4")
+    assert len(read_movie(tmp_path / "12:30/mp4/p0.mp4")) == 3
+
+
 def test_a_run_of_the_first_release_has_no_pictures_and_gets_discs(tmp_path):
     zipfile.ZipFile(ROOT / "tests/released/0.1.0.zip").extractall(tmp_path)
     run = tmp_path / "run"
@@ -222,3 +238,33 @@ def test_what_cannot_be_exported_is_explained(tmp_path, capsys, monkeypatch, arg
         monkeypatch.setitem(sys.modules, missing, None)
     assert main(["export", str(run), *arguments]) == 1
     assert advice in capsys.readouterr().err
+
+
+def test_a_run_with_nothing_to_export_does_not_hold_up_the_others(tmp_path, capsys):
+    journal(tmp_path / "a", [])
+    journal(tmp_path / "b", field({1: "ss"}))
+    assert main(["export", str(tmp_path), "--format", "ctc"]) == 1
+    assert "Of 2 runs, these are left out: a." in capsys.readouterr().err
+    assert (tmp_path / "b/ctc/p0/res_track.txt").read_text() == "1 0 1 0\n"
+    assert not list(tmp_path.rglob("*.tmp"))
+
+
+def test_a_long_export_lets_the_daemon_recycle_its_log_which_shrinks_after_a_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr("cellvigil.runtime.journal._LOG_BYTES", 2**20)
+    log, reported = tmp_path / "journal.sqlite-wal", []
+    with closing(Run(tmp_path, "open", Settings(), method_of(Settings()), lambda *_: None)) as run:
+        for message in field({1: "ss"}):
+            run.commit([message])
+        run.journal.execute("PRAGMA wal_autocheckpoint = 1")
+
+        def go_on(*_):
+            for number in range(8):
+                run.journal.put_state("p9", bytes([number]) * 2**19, flushed=True)
+            reported.append(log.stat().st_size > 2**21)
+
+        with closing(Journal(tmp_path)) as reader, reader.transaction():
+            reader.last_seq()
+            go_on()
+        monkeypatch.setattr("cellvigil.results.ctc.write_ctc", lambda *given: (go_on(), write_ctc(*given)))
+        export(tmp_path, "ctc")
+    assert reported == [True, False]

@@ -4,7 +4,6 @@ from base64 import b64decode
 from xml.etree import ElementTree
 
 import pytest
-from made_up import HOSTILE, field, journal
 from msgspec.structs import replace
 from PIL import Image
 from playwright.sync_api import sync_playwright
@@ -13,6 +12,7 @@ from cellvigil.cli.main import main
 from cellvigil.messages import Alert, Death, FrameReport
 from cellvigil.results.report.figures import TOPICS
 from helpers import SECRET, table
+from made_up import HOSTILE, field, journal, myotubes
 
 MARKS = [(0, "model 1234abcd takes over"), (0, "continued by day2"), (1, HOSTILE), (3, "washed")]
 
@@ -75,6 +75,36 @@ def test_the_page_stands_alone_and_the_users_text_stays_text(plate, tmp_path):
 def test_the_treatment_is_the_users_first_mark_unless_named(plate, when, hours):
     report(*plate, *(["--treated-at", when] if when else []))
     assert [float(row["hours"]) for row in table(plate[0], "summary")] == [*range(hours + 1)] * 2
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_a_users_mark_may_begin_as_the_daemons_do(tmp_path):
+    report(journal(tmp_path, field({1: "ssss"}), [MARKS[0], (2, "model compound added")]))
+    assert [row["hours"] for row in table(tmp_path, "summary")] == ["0.0", "1.0"]
+
+
+@pytest.mark.usefixtures("no_figures")
+def test_myotubes_are_summarised_with_wells_as_replicates(tmp_path):
+    fields = {"A1_0": 0.1, "A1_1": 0.3, "A2": 0.4}
+    messages = [m for n, (label, end) in enumerate(fields.items()) for m in myotubes([0, end], f"p{n}", label)]
+    (tmp_path / "map.csv").write_text("well,condition\nA1,serum\nA2,serum\n")
+    html = report(journal(tmp_path, messages, profile="myotube"), "--plate-map", tmp_path / "map.csv")
+    names = "wells", "viability", "differentiated_fraction", "differentiated_fraction_sd"
+    assert [[row[name] for name in names] for row in table(tmp_path, "summary")] == [
+        ["2", "", "0.0", "0.0"],
+        ["2", "", "0.3", "0.1414"],
+    ]
+    assert "30.0 ± 14.1" in html
+
+
+@pytest.mark.parametrize("stain", [None, "PI"])
+def test_a_profile_that_cannot_see_deaths_does_not_report_that_none_died(tmp_path, monkeypatch, stain):
+    of_deaths = {"deaths", "survival", "apoptotic-index"}
+    monkeypatch.setattr("cellvigil.results.report.page.TOPICS", [t for t in TOPICS if t.name in of_deaths])
+    report(journal(tmp_path, field({1: "ss"}), profile="fluorescence", death_stain=stain))
+    assert (drawn(tmp_path), table(tmp_path, "summary")[-1]["dead_fraction"]) == (
+        (of_deaths, "0.0") if stain else (set(), "")
+    )
 
 
 @pytest.mark.parametrize(("when", "advice"), [("drug", "or 'washed'"), ("7h", "only 6.0 h long")])

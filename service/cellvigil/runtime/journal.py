@@ -14,6 +14,8 @@ from cellvigil.errors import CellvigilError
 
 FILE = "journal.sqlite"
 FORMAT = 1  # of the tables below and of the records that are packed into them
+# SQLite's log grows by every commit while a reader is at work, and of itself would never shrink again.
+_LOG_BYTES = 2**26
 _TABLES = f"""
 BEGIN;
 CREATE TABLE records (name TEXT PRIMARY KEY, value BLOB NOT NULL);
@@ -32,6 +34,11 @@ def run_folders(out: Path) -> list[Path]:
     return sorted(path.parent for path in out.glob(f"*/{FILE}"))
 
 
+def runs_in(out: Path) -> list[Path]:
+    """The folder's own run, if it has one, and those that have a folder there."""
+    return [out] * (out / FILE).exists() + run_folders(out)
+
+
 class Journal:
     """One connection, for one thread at a time. Readers open their own, and never block the writer."""
 
@@ -42,6 +49,7 @@ class Journal:
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False, timeout=30)
         try:
             version = self._value("PRAGMA user_version")
+            self._db.execute(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
             if version == 0 and create:
                 self._db.execute("PRAGMA page_size = 16384")  # states are megabytes
                 self._db.execute("PRAGMA journal_mode = WAL")
@@ -119,11 +127,13 @@ class Journal:
             WHERE topic GLOB 'alert/*' AND seq > ? AND seq <= ? ORDER BY seq"""
         return [zlib.decompress(body) for (body,) in self._db.execute(query, (after, through))]
 
-    def put_tally(self, tally: bytes) -> None:
-        self._db.execute("INSERT INTO tallies (tally) VALUES (?)", (tally,))
+    def put_tally(self, tally: bytes) -> int:
+        """Returns its number."""
+        return self._db.execute("INSERT INTO tallies (tally) VALUES (?)", (tally,)).lastrowid or 0
 
-    def tallies(self) -> Iterator[bytes]:
-        return (tally for (tally,) in self._db.execute("SELECT tally FROM tallies ORDER BY number"))
+    def tallies(self, after: int = 0) -> Iterator[bytes]:
+        query = "SELECT tally FROM tallies WHERE number > ? ORDER BY number"
+        return (tally for (tally,) in self._db.execute(query, (after,)))
 
     def fields(self) -> list[str]:
         return [field for (field,) in self._db.execute("SELECT DISTINCT field FROM frames")]
@@ -145,6 +155,11 @@ class Journal:
 
     def state(self, field: str) -> bytes | None:
         state: bytes | None = self._value("SELECT state FROM fields WHERE field = ?", field)
+        return state
+
+    def open_state(self, field: str) -> bytes | None:
+        """None once its last windows are decided."""
+        state: bytes | None = self._value("SELECT state FROM fields WHERE field = ? AND NOT flushed", field)
         return state
 
     def close_field(self, field: str) -> None:

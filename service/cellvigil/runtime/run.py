@@ -95,6 +95,7 @@ class Run:
 
     def close(self) -> None:
         self._files.close()
+        self._method = "", b""  # a daemon keeps the runs that are over, and would keep a copy of the model for each
 
     @property
     def id(self) -> str:
@@ -122,8 +123,7 @@ class Run:
     def follow_model(self) -> bytes:
         """The packed method for the next frame, with the model that was last taught. A change is marked."""
         with self._lock:
-            known = models.taught(self.journal)
-            in_use = [known.base, *known.ids][-1]
+            in_use = models.taught(self.journal).in_use
             if in_use == self._method[0]:
                 return self._method[1]
             method, taught = models.given_method(self.journal), models.folder_in_use(self.folder, self.journal)
