@@ -168,12 +168,16 @@ def f1(hits: int, found: int, true: int) -> str:
     )
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+def main(kind: type[Bench], parts: list[str], description: str) -> None:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("parts", nargs="*", default=["movies", "cells", "stain", "mishaps", "events", "delay"])
+    parser.add_argument("parts", nargs="*", default=parts)
     parser.add_argument("--model", type=Path)
     options = parser.parse_intermixed_args()
-    bench = Bench(options.data, options.model)
+    bench = kind(options.data, options.model)
     for part in options.parts:
         getattr(bench, part)()
+
+
+if __name__ == "__main__":
+    main(Bench, ["movies", "cells", "stain", "mishaps", "events", "delay"], __doc__)

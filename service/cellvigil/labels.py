@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, structs
 
 from cellvigil.errors import CellvigilError
+from cellvigil.profiles import PROFILES
 
 Kind = Literal["cell", "mitosis", "death"]
 _SPANS_S = {"mitosis": (3600, 4800), "death": (7200, 12600)}  # before and after
@@ -36,8 +37,8 @@ def check_one_field(labels: Mapping[Label, str]) -> None:
 
 def kinds_of(profile: str) -> tuple[Kind, ...]:
     """Those that it can learn from."""
-    sees_death: tuple[Kind, ...] = () if profile in ("fluorescence", "wound") else ("death",)
-    return () if profile == "myotube" else ("cell", "mitosis", *sees_death)
+    sees_death: tuple[Kind, ...] = ("death",) if PROFILES[profile].shows_death else ()
+    return ("cell", "mitosis", *sees_death) if PROFILES[profile].has_cells else ()
 
 
 def frames_around(kind: Kind, first: int, last: int, interval_s: float) -> range:

@@ -53,6 +53,7 @@ class StateCrf(Struct, frozen=True):
     emission: Floats  # (3, F)
     initial: Floats  # (3,)
     transition: Floats  # (2, 3, 3): of changes, at ten minutes between frames, and per unit of log(interval) above that
+    onset: Floats | None = None  # (2, G): of the step at which a death begins, likewise
 
 
 class Weights(Struct, frozen=True):
@@ -99,7 +100,9 @@ def _plain(value: object) -> object:
     """Defaults are left out, so that a model keeps its id when later releases add more."""
     if isinstance(value, Struct):
         own = ((field, getattr(value, field.name)) for field in structs.fields(value))
-        return {field.name: _plain(part) for field, part in own if field.required or part != field.default}
+        return {
+            field.name: _plain(part) for field, part in own if isinstance(part, np.ndarray) or part != field.default
+        }
     if isinstance(value, dict):
         return {name: _plain(part) for name, part in value.items()}
     if isinstance(value, list):

@@ -93,6 +93,17 @@ def test_the_last_deaths_of_a_run_are_set_against_their_own_hours():
     assert not alerts([*steps, Tally("p0", None, deaths=[(11 * 7200.0, 0.0, 0.0)] * 60)])
 
 
+def test_a_short_steep_surge_fires_in_a_slow_time_lapse_with_an_uneven_past():
+    counts = [0, 0, 0, 0, 1, 2, 10, 8, 2, 2, 4, 11, 4, 5, 10]
+    steps = [
+        Tally("p0", Census(f, f * 7200.0, 170, 0, 0.5, f - 3), "p0", 7200.0, 0, [(0.0, 0.0, 0.0)] * count)
+        for f, count in enumerate(counts)
+    ]
+    assert not alerts(steps)
+    last = Tally("p0", None, deaths=[(12 * 7200.0, 0.0, 0.0)] * 62)
+    assert summary(alerts([*steps, last])) == [("death_surge", "p0", "firing")]
+
+
 def test_a_well_fires_before_any_of_its_sparse_fields():
     labels = [f"{well}-Site_{site}" for well in ("A1", "B02") for site in range(9)]
     found = alerts(tallies(30, lambda hour: [0.004] * 9 + [0.004 if hour < 20 else 0.05] * 9, labels, live=20))

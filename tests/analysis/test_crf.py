@@ -39,9 +39,9 @@ def random_birth_crf(rng):
 
 
 def random_state_crf(rng):
-    return StateCrf(
-        rng.normal(size=(3, states.FEATURES)), rng.normal(size=3), rng.normal(size=(2, 3, 3)) * (1 - np.eye(3))
-    )
+    shapes = (3, states.FEATURES), 3, (2, 3, 3), (2, states.ONSET_FEATURES)
+    emission, initial, transition, onset = (rng.normal(size=shape) for shape in shapes)
+    return StateCrf(emission, initial, transition * (1 - np.eye(3)), onset)
 
 
 @given(seeds, st.integers(1, 4))
@@ -65,24 +65,36 @@ def test_hidden_matches_the_thesis_equation(seed, z):
 
 @given(seeds, st.sampled_from([states.UNSEEN, states.SPREAD, states.ROUNDED, states.DEAD]))
 def test_state_crf_matches_enumeration_of_the_paths_without_resurrection(seed, before):
-    rng = np.random.default_rng(seed)
-    crf, features = random_state_crf(rng), rng.normal(size=(4, states.FEATURES))
-    start, expected = crf.initial if before == states.UNSEEN else crf.transition[0, before], np.zeros((4, 3))
+    rng, is_new = np.random.default_rng(seed), before == states.UNSEEN
+    crf, whole = random_state_crf(rng), np.column_stack([np.ones(6), rng.normal(size=(6, 2))])
+    earlier, features, past = whole[2 * is_new : 2], whole[2:], np.zeros((1, states.FEATURES))
+    for step in earlier:
+        past = states.remember(past, step[None], 600)
+
+    def faded(steps):
+        return np.average(steps, axis=0, weights=np.exp(-np.arange(len(steps)) / 2))[1:]
+
+    def onset(t):
+        onward = [*features[t, 1:], faded(features[t:])[1]]
+        if is_new and t == 0:
+            return crf.onset[0, 5:] @ onward
+        return crf.onset[0, :5] @ [*faded(np.vstack([earlier, features[:t]])[::-1]), *onward]
+
+    start, expected = crf.initial if is_new else crf.transition[0, before], np.zeros((4, 3))
     for path in itertools.product(range(3), repeat=4):
         if all(b == states.DEAD for a, b in itertools.pairwise((before, *path)) if a == states.DEAD):
             score = start[path[0]] + sum(features[t] @ crf.emission[s] for t, s in enumerate(path))
+            score += onset(path.index(states.DEAD)) if states.DEAD in path else 0
             expected[range(4), path] += np.exp(
                 score + sum(crf.transition[0][pair] for pair in itertools.pairwise(path))
             )
-    found = states.state_probabilities(
-        crf, features[None], np.array([4]), np.ones((1, 4, 3), bool), np.array([before]), 600
-    )
-    np.testing.assert_allclose(found[0], expected / expected[0].sum(), atol=1e-9)
+    chains = states.Chains(features[None], np.array([4]), np.ones((1, 4, 3), bool), np.array([before]), past, 600)
+    np.testing.assert_allclose(states.state_probabilities(crf, chains)[0], expected / expected[0].sum(), atol=1e-9)
 
 
 def assert_gradient(objective, crf):
-    for array, slope in zip(structs.astuple(crf)[:3], structs.astuple(objective(crf)[1])[:3], strict=True):
-        for index in np.ndindex(array.shape):
+    for array, slope in zip(structs.astuple(crf), structs.astuple(objective(crf)[1]), strict=True):
+        for index in np.ndindex(array.shape) if isinstance(array, np.ndarray) else ():
             array[index] += 1e-5
             above = objective(crf)[0]
             array[index] -= 2e-5
@@ -105,6 +117,7 @@ def test_state_crf_gradient(interval_s):
     features, lengths = rng.normal(size=(4, 5, states.FEATURES)), np.array([5, 1, 3, 5])
     allowed = rng.random((4, 5, 3)) < 0.5
     allowed[:, :, states.ROUNDED] = True
-    assert_gradient(
-        lambda crf: states.loss_and_gradient(crf, features, lengths, allowed, interval_s), random_state_crf(rng)
-    )
+    before, past = np.full(4, states.UNSEEN), np.zeros((4, states.FEATURES))
+    features[:, :, 0] = 1
+    chains = states.Chains(features, lengths, allowed, before, past, interval_s)
+    assert_gradient(lambda crf: states.loss_and_gradient(crf, chains), random_state_crf(rng))

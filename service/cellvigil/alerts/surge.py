@@ -13,7 +13,8 @@ from cellvigil.alerts.alarm import Alarm
 _PRIOR_DEATHS, _PRIOR_CELL_HOURS = 6.0, 750.0  # a culture is taken to be healthy until its own past says more
 _LOWEST_RATE = 0.0025
 _LEAST_RISE, _LEAST_FACTOR = 0.02, 2.0  # the smallest surge that is looked for exceeds both
-_COLLAPSE_RATE = 1.0  # a second test looks for this: everything dying at once would pass for one large cluster
+_STEEP_RISE, _STEEP_FACTOR = 0.06, 4.0  # a test for the smallest makes little of a steep one, so this has its own
+_COLLAPSE_RATE = 1.0  # a third test looks for this: everything dying at once would pass for one large cluster
 _PRIOR_EXCESS, _PRIOR_WEIGHT, _MOST_EXCESS = 1.0, 30.0, 3.0  # clusters of mean 1.5, until many deaths say otherwise
 _CONTROL_MEMORY_H = 3.0
 
@@ -72,23 +73,26 @@ class Surge(Struct):
     expected: float = 0.0
     since_s: float | None = None
     firing: bool = False
+    steep: Alarm = field(default_factory=Alarm)
 
     def add(
         self, step: Counts, onset_s: float | None, rate: float, clustering: float, threshold: float
     ) -> Counts | None:
         """Test a step against `rate`. Returns the counts that have just proved harmless, if any."""
         expected, deaths = rate * step.cell_hours, int(step.deaths)
-        for alarm, higher in (
+        tests = (
             (self.rise, max(rate + _LEAST_RISE, rate * _LEAST_FACTOR)),
+            (self.steep, max(rate + _STEEP_RISE, rate * _STEEP_FACTOR)),
             (self.collapse, rate + _COLLAPSE_RATE),
-        ):
+        )
+        for alarm, higher in tests:
             alarm.add(log_likelihood_ratio(deaths, expected, higher / rate, clustering), threshold)
         self.suspect.add(step)
         self.expected += expected
         if self.since_s is None:
             self.since_s = onset_s
-        self.firing |= self.rise.firing or self.collapse.firing
-        if self.rise.evidence or self.collapse.evidence:
+        self.firing |= self.rise.firing or self.steep.firing or self.collapse.firing
+        if self.rise.evidence or self.steep.evidence or self.collapse.evidence:
             return None
         harmless = Counts() if self.firing else self.suspect
         self.usual.add(harmless)

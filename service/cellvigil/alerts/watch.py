@@ -20,6 +20,7 @@ RULES = (SURGE, *population.RULES)
 _UNCOUNTED_CELLS = 300  # taken to be alive in a field of which only a stain is seen
 _LEAST_TESTS = 1500  # a small experiment gets no lower threshold than this many: the detector errs too
 _MOST_PICTURED = 100
+_CLUSTER_S = 3600.0  # within which neighbours die together
 _HEADLINES = {
     SURGE: ("Cells are dying in", "Deaths are back at their usual rate in"),
     "cells_vanishing": ("Live cells are vanishing from", "Live cells are no longer vanishing from"),
@@ -83,7 +84,10 @@ class Watch(Struct):
         if not (deaths or cell_hours):  # as between two images of a stain
             return []
         # Pairs of deaths in one step or in neighbouring ones, less what pairs three steps apart say that chance brings.
-        step = Counts(deaths, cell_hours, deaths * (deaths - 1 + 2 * own.last_deaths[0] - 3 * own.last_deaths[2]))
+        # A long step holds whole clusters, so its neighbour already tells of chance.
+        last, _, third = own.last_deaths
+        others = -last if own.interval_s > _CLUSTER_S else 2 * last - 3 * third
+        step = Counts(deaths, cell_hours, deaths * (deaths - 1 + others))
         own.last_deaths, onset_s = (deaths, *own.last_deaths[:2]), min(tally.deaths)[0] if deaths else None
         if deaths:
             own.corpses = (own.corpses + tally.deaths)[-_MOST_PICTURED:]

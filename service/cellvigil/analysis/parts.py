@@ -19,7 +19,7 @@ from cellvigil.analysis.imaging.flatfield import MODEL_PIXEL_UM, flatten, quanti
 from cellvigil.analysis.imaging.fluorescence import levelled
 from cellvigil.arrays import Floats, Image
 from cellvigil.model import Model, Weights
-from cellvigil.profiles import model_pixel_um
+from cellvigil.profiles import PROFILES, model_pixel_um
 
 PROPOSERS: dict[str, Callable[[Sequence[Image]], Proposals]] = {
     "classic": Blobs,
@@ -37,7 +37,7 @@ def apparent_pixel_um(profile: str, pixel_size_um: float) -> float:
 def prepare_image(profile: str, image: Image, pixel_size_um: float) -> tuple[Image, Floats | None]:
     """The eight bits that are analysed, and the contrast behind them. Fluorescence has no such thing."""
     resampled = resample(image, apparent_pixel_um(profile, pixel_size_um))
-    if profile == "fluorescence":
+    if PROFILES[profile].is_fluorescent:
         return levelled(resampled), None
     contrast = flatten(resampled)
     return quantise(contrast), contrast

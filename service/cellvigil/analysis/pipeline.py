@@ -33,7 +33,7 @@ from cellvigil.arrays import Floats, Image, Ints
 from cellvigil.frames import Exposure
 from cellvigil.messages import Area, Candidate, Death, FrameReport, Located, Message
 from cellvigil.model import Method
-from cellvigil.profiles import model_pixel_um
+from cellvigil.profiles import PROFILES, model_pixel_um
 
 _ROUNDS_UP, _SPREADS_OUT = 0.7, 0.3  # P(rounded); the gap between them keeps one cell from being announced again
 _SURE, _LEAST_FOR_DOUBT = 0.6, 20  # a score; cells
@@ -45,10 +45,11 @@ class Pipeline:
     def __init__(self, method: Method) -> None:
         self._weights, self._model_id = method.model.weights, method.model.id
         self._profile, self._judge = self._weights.profile, judge_of(self._weights)
-        self._detector = None if self._profile == "myotube" else finder_of(method.model)
+        profile = PROFILES[self._profile]
+        self._detector = finder_of(method.model) if profile.has_cells else None
         self._lags, self._outlines = (method.division_lag_s, method.death_lag_s), method.outlines
-        self._has_stain, self._compensates = method.death_stain, self._profile in ("fluorescence", "wound")
-        self._by_looks = not (self._has_stain or self._compensates)  # nuclei, and cells in a sheet, do not show death
+        self._has_stain, self._compensates = method.death_stain, profile.moves_as_one
+        self._by_looks = profile.shows_death and not self._has_stain
 
     def start(self, interval_s: float) -> FieldState:
         return FieldState(Timing.of(interval_s, *self._lags))

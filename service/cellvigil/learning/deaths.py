@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import expit
 
-from cellvigil.analysis.crf.states import REAL_DEAD_LOGIT
+from cellvigil.analysis.crf.states import DEAD_LOGIT
 from cellvigil.analysis.detection.heads import Trait
 from cellvigil.analysis.detection.network import Detector
 from cellvigil.analysis.observation import Observation, take
@@ -46,8 +46,8 @@ class DeathLearner:
         features, rounded = traits[:, len(Trait) :].astype(float), traits[:, Trait.ROUNDED]
         head, bias = np.zeros((features.shape[1], len(Trait))), np.zeros(len(Trait))
         for trait, targets, offsets in (
-            (Trait.DEAD, dead, traits[:, Trait.DEAD] - REAL_DEAD_LOGIT),
-            (Trait.ROUNDED, np.maximum(dead, expit(rounded - REAL_DEAD_LOGIT)), rounded - REAL_DEAD_LOGIT),
+            (Trait.DEAD, dead, traits[:, Trait.DEAD] - DEAD_LOGIT),
+            (Trait.ROUNDED, np.maximum(dead, expit(rounded - DEAD_LOGIT)), rounded - DEAD_LOGIT),
         ):
             head[:, trait], bias[trait] = fit_logistic(features, targets, offsets, _VARIANCE, weights)
         return model.with_network(with_trait_head(model.network, head, bias))
@@ -97,7 +97,7 @@ def _stretches(model: Model, clip: Clip) -> Iterator[tuple[Floats, Floats]]:
 def _life_and_death(detector: Detector, clip: Clip, most_bystanders: int) -> Iterator[tuple[Floats, Floats, Floats]]:
     """For each frame: the traits of some cells, how dead each is, and how much that counts."""
     seen = [sight.observation for sight in sights(detector, clip.footage, clip.interval_s)]
-    looks = [expit(now.cells.deadness - REAL_DEAD_LOGIT) for now in seen]
+    looks = [expit(now.cells.deadness - DEAD_LOGIT) for now in seen]
     is_spread = [now.cells.traits[:, Trait.ROUNDED] < _CLEARLY_SPREAD for now in seen]
     revives = is_spread[-1:]
     for at in range(len(seen) - 2, -1, -1):  # what is spread later on is alive now

@@ -12,7 +12,7 @@ from cellvigil.analysis.detection.cells import Cells, Finder
 from cellvigil.analysis.detection.heads import EVENT_SPAN_S
 from cellvigil.analysis.detection.proposals import traits_of
 from cellvigil.analysis.events.cascade import score
-from cellvigil.analysis.observation import Observation, follow_ahead, take
+from cellvigil.analysis.observation import follow_ahead, take
 from cellvigil.analysis.parts import PROPOSERS, finder_of
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Floats, Ints

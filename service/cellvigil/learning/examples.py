@@ -10,7 +10,7 @@ from msgspec import structs
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
-from cellvigil.analysis.crf.states import DEAD, FEATURES, ROUNDED, SPREAD, state_features
+from cellvigil.analysis.crf.states import FEATURES, state_features
 from cellvigil.analysis.detection.cells import Cells, Finder
 from cellvigil.analysis.events.cascade import basic_features, patch_features, screen
 from cellvigil.analysis.imaging.drift import measure_drift
@@ -91,28 +91,24 @@ class Viewing:
         return np.where(silent & (labels == 0), UNKNOWN, labels)
 
     def state_chains(self) -> tuple[Floats, Ints, Bools]:
-        """Stretches of the true tracks: features (N, T, F), lengths, and the states (N, T, 3) that the labels allow."""
-        movie, stretches = self.movie, []
-        for start in range(0, len(movie.frames), _CHAIN_STEPS):
-            span = range(start, min(start + _CHAIN_STEPS, len(movie.frames)))
-            ids = np.unique(np.concatenate([movie.frames[at].tracks for at in span]))
-            features = np.zeros((len(ids), _CHAIN_STEPS, FEATURES))
-            allowed, seen = np.ones((len(ids), _CHAIN_STEPS, 3), bool), np.zeros((len(ids), _CHAIN_STEPS), bool)
-            for step, at in enumerate(span):
-                frame, cell = movie.frames[at], rows_of(self.true_tracks[at], ids)
-                features[:, step], seen[:, step] = (
-                    take(state_features(self.observations[at].cells), cell),
-                    cell != NOBODY,
-                )
-                rounded, dead = (
-                    take(label, rows_of(frame.tracks, ids), UNKNOWN) for label in (frame.rounded, frame.dead)
-                )
-                allowed[:, step, SPREAD], allowed[:, step, DEAD] = (dead != 1) & (rounded != 1), dead != 0
-                allowed[:, step, ROUNDED] = (dead != 1) & (rounded != 0)
-            first, chain = seen.argmax(axis=1), np.flatnonzero(seen.any(axis=1))
-            steps = (np.arange(_CHAIN_STEPS) + first[chain, None]) % _CHAIN_STEPS
-            lengths = _CHAIN_STEPS - seen[:, ::-1].argmax(axis=1) - first
-            stretches.append((features[chain[:, None], steps], lengths[chain], allowed[chain[:, None], steps]))
+        """Stretches along the provisional links, mistakes and all: features (N, T, F), lengths, and the states
+        (N, T, 3) that the labels allow. One that strays from a corpse to a living cell was never dead.
+        """
+        steps, stretches = _CHAIN_STEPS, []
+        for start, first in enumerate(self.observations):
+            rows = np.flatnonzero((first.back == NOBODY) | (start % steps == 0))
+            paths = follow_ahead(self.observations[start : start + steps - start % steps], rows)
+            features, labels = np.zeros((len(rows), steps, FEATURES)), np.full((2, len(rows), steps), UNKNOWN)
+            for step, path in enumerate(paths):
+                frame = self.movie.frames[start + step]
+                features[:, step] = take(state_features(self.observations[start + step].cells), path)
+                true = rows_of(frame.tracks, take(self.true_tracks[start + step], path, NO_TRACK))
+                labels[:, :, step] = [take(label, true, UNKNOWN) for label in (frame.rounded, frame.dead)]
+            rounded, dead = labels
+            is_alive = np.logical_or.accumulate(dead[:, ::-1] == 0, axis=1)[:, ::-1]
+            may_live = is_alive | (dead != 1)
+            allowed = np.dstack([may_live & (rounded != 1), may_live & (rounded != 0), ~is_alive])
+            stretches.append((features, (paths != NOBODY).sum(axis=0), allowed))
         features, lengths, allowed = (np.concatenate(part) for part in zip(*stretches, strict=True))
         return features, lengths, allowed
 
@@ -149,7 +145,7 @@ def sights(
 
 def survey(detector: Finder, footage: Footage, interval_s: float, weights: Weights | None = None) -> Survey:
     seen = Survey(interval_s, [], [], [], [])
-    for sight in sights(detector, footage, interval_s, weights and weights.knows("migration")):
+    for sight in sights(detector, footage, interval_s, weights.knows("migration") if weights else None):
         before = seen.observations[-1] if seen.observations else None
         families = screen(before, sight.observation, weights) if before else np.empty((0, 3), int)
         seen.observations.append(sight.observation)

@@ -1,6 +1,5 @@
 """Fits the stages that follow the network: the cascade's filters and both CRFs."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -14,18 +13,26 @@ from cellvigil.analysis.events.cascade import score, select
 from cellvigil.analysis.events.windows import STEPS_BEFORE, birth_windows
 from cellvigil.analysis.timing import Timing
 from cellvigil.arrays import Floats
-from cellvigil.learning.examples import Judged, Viewing
-from cellvigil.model import BirthCrf, BirthModel, Filter, Model, StateCrf, Weights
+from cellvigil.learning.examples import Judged, Remembered, Viewing, view_movie
+from cellvigil.learning.migration import fit_migration
+from cellvigil.model import BirthCrf, BirthModel, Filter, Model, StateCrf, Weights, blank_weights
 
 Crf = TypeVar("Crf", BirthCrf, StateCrf)
 _ENOUGH_BIRTHS = 100  # to do without what was known
+_SLOWEST_FOR_BIRTHS_S = 1800.0
 _BIAS_FREEDOM = 5.0  # the bias's prior is this much wider than a weight's
 _BASIC_THRESHOLD, _PATCH_THRESHOLD = -6.0, -4.0  # log odds; low, since no later stage can recover a birth
 
 
-def fit_model(network: bytes, for_births: Sequence[Viewing], for_states: Sequence[Viewing], seed: int) -> Model:
-    digest = hashlib.sha256(network).hexdigest()
-    return Model(network, Weights(1, digest, *fit_births(for_births, None, seed), _fit_states(for_states)))
+def fit_model(network: bytes, viewings: Sequence[Viewing]) -> Model:
+    """The links are learned first, since the other stages follow them."""
+    model = (
+        Model(b"", blank_weights("adherent")).with_network(network).with_learned("migration", fit_migration(viewings))
+    )
+    viewings = [view_movie(Remembered(v.observations), v.movie, model.weights) for v in viewings]
+    basic, patch, births = fit_births([v for v in viewings if v.movie.interval_s <= _SLOWEST_FOR_BIRTHS_S], None)
+    stages = {"basic_filter": basic, "patch_filter": patch, "births": births, "states": fit_states(viewings)}
+    return Model(network, structs.replace(model.weights, **stages))
 
 
 def fit_births(
@@ -110,19 +117,25 @@ def _fit_crf(
     )
 
 
-def _fit_states(viewings: Sequence[Viewing]) -> StateCrf:
-    batches = {}
+def fit_states(viewings: Sequence[Viewing]) -> StateCrf:
+    """Halfway between a CRF that ignores onsets and one that relies on them: real deaths begin less sharply than the
+    simulated ones that it learns from.
+    """
+    batches = []
     for interval_s in sorted({viewing.movie.interval_s for viewing in viewings}):
         chains = [viewing.state_chains() for viewing in viewings if viewing.movie.interval_s == interval_s]
-        batches[interval_s] = [np.concatenate(part) for part in zip(*chains, strict=True)]
+        features, lengths, allowed = (np.concatenate(part) for part in zip(*chains, strict=True))
+        before, past = np.full(len(lengths), states.UNSEEN), np.zeros((len(lengths), states.FEATURES))
+        batches.append(states.Chains(features, lengths, allowed, before, past, interval_s))
 
     def objective(crf: StateCrf) -> tuple[float, StateCrf]:
-        parts = [states.loss_and_gradient(crf, f, n, allowed, dt) for dt, (f, n, allowed) in batches.items()]
+        parts = [states.loss_and_gradient(crf, chains) for chains in batches]
         return sum(loss for loss, _ in parts), _unravel(np.sum([_ravel(slope) for _, slope in parts], axis=0), crf)
 
-    crf = _minimise(objective, StateCrf(np.zeros((3, states.FEATURES)), np.zeros(3), np.zeros((2, 3, 3))), variance=1)
-    crf.emission[:, 0] -= states.REAL_DEAD_LOGIT * crf.emission[:, -1]  # its deaths were simulated ones
-    return crf
+    no_onset = np.zeros((2, states.ONSET_FEATURES))
+    levels = _minimise(objective, StateCrf(np.zeros((3, states.FEATURES)), np.zeros(3), np.zeros((2, 3, 3))), 1)
+    levels = structs.replace(levels, onset=no_onset)
+    return _unravel((_ravel(levels) + _ravel(_minimise(objective, levels, 1))) / 2, levels)
 
 
 def _minimise(
@@ -138,11 +151,15 @@ def _minimise(
     return _unravel(minimize(penalised, _ravel(start), jac=True, method="L-BFGS-B", options={"maxiter": 200}).x, start)
 
 
+def _arrays(crf: Crf) -> dict[str, Floats]:
+    return {name: part for name, part in structs.asdict(crf).items() if isinstance(part, np.ndarray)}
+
+
 def _ravel(crf: Crf) -> Floats:
-    return np.concatenate([array.ravel() for array in structs.astuple(crf)[:3]])
+    return np.concatenate([array.ravel() for array in _arrays(crf).values()])
 
 
 def _unravel(theta: Floats, like: Crf) -> Crf:
-    arrays, names = structs.astuple(like)[:3], like.__struct_fields__[:3]
-    parts = np.split(theta, np.cumsum([array.size for array in arrays])[:-1])
-    return structs.replace(like, **{n: part.reshape(a.shape) for n, part, a in zip(names, parts, arrays, strict=True)})
+    arrays = _arrays(like)
+    parts = np.split(theta, np.cumsum([array.size for array in arrays.values()])[:-1])
+    return structs.replace(like, **{n: part.reshape(arrays[n].shape) for n, part in zip(arrays, parts, strict=True)})

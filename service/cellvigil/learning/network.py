@@ -75,7 +75,7 @@ class UNet(nn.Module):
 
 
 def train(network: UNet, mixture: Mixture, rates: Floats, seed: int, *, in_bfloat16: bool = False) -> None:
-    """One step at each of the `rates`. With bfloat16 it is twice as fast on a processor that has it, else far slower."""
+    """One step at each of the `rates`. bfloat16 is twice as fast on a processor that has it, else far slower."""
     rng = np.random.default_rng(seed)
     network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     # Muon learns more from each step than Adam does. It takes matrices, so it gets views of the kernels.

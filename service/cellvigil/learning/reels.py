@@ -65,7 +65,9 @@ def reels_of_series(
         if pipeline:
             found += _deaths(pipeline.step(states.setdefault(field, pipeline.start(work.interval_s)), work))
         if pipeline or number in wanted[field]:
-            image = images[field][number] = prepare_image(settings.profile or "", work.image, work.pixel_size_um)[0]
+            image = images[field][number] = prepare_image(
+                settings.profile or "adherent", work.image, work.pixel_size_um
+            )[0]
             (height, width), nbytes = work.image.shape, nbytes + image.nbytes
             reels[field] = Reel(images[field].get, (width / image.shape[1], height / len(image)), work.interval_s)
             for label in (label for label in own if label.frame == number):

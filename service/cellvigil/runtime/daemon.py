@@ -24,6 +24,7 @@ from cellvigil.frames import MOST_FIELDS, Exposure
 from cellvigil.keys import Keys
 from cellvigil.messages import Message, RunStatus, decode
 from cellvigil.model import Method, load_model, shipped_model
+from cellvigil.profiles import PROFILES
 from cellvigil.protocol import RunSummary, Summary
 from cellvigil.runtime import run_config
 from cellvigil.runtime.calibration import calibrate, turn_away
@@ -55,9 +56,9 @@ def method_of(settings: Settings) -> Method:
     model = load_model(settings.model or shipped_model(settings.profile or "adherent"))
     if settings.profile not in (None, profile := model.weights.profile):
         raise CellvigilError(f"{settings.model} is a model for the profile {profile}. Leave out --profile, or --model.")
-    if settings.background_channel and profile != "fluorescence":
+    if settings.background_channel and not PROFILES[profile].is_fluorescent:
         raise CellvigilError("Only the fluorescence profile uses --background-channel. Give --profile fluorescence.")
-    if settings.death_stain and profile == "myotube":
+    if settings.death_stain and not PROFILES[profile].has_cells:
         raise CellvigilError("The myotube profile follows no cells, and so no deaths. Leave out --death-stain.")
     return Method(
         model,

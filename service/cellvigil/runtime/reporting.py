@@ -9,7 +9,7 @@ from pathlib import Path
 from cellvigil.alerts.watch import RULES, SURGE
 from cellvigil.errors import CellvigilError
 from cellvigil.messages import Alert, Death, Mark, RunStatus, decode
-from cellvigil.profiles import HIDE_DEATH
+from cellvigil.profiles import PROFILES
 from cellvigil.results.overlay import ringed_jpeg
 from cellvigil.results.report.measures import measure
 from cellvigil.results.report.page import write_report
@@ -31,7 +31,7 @@ def report(folder: Path, treated_at: str | None = None) -> Path:
         marks = [note for note in notes if isinstance(note, Mark)]
         treated_s = _treatment_time(marks, treated_at, run.summary.time_s)
         method = given_method(run.journal)
-        sees_deaths = method.death_stain or method.model.weights.profile not in HIDE_DEATH
+        sees_deaths = method.death_stain or PROFILES[method.model.weights.profile].shows_death
         fields, facts = [measure(history, sees_deaths) for history in histories(run)], _facts(run)
         alerts = [note for note in notes if isinstance(note, Alert)]
         jpegs = dict(islice(_illustrate(run, alerts), _MOST_PICTURES))

@@ -1,22 +1,46 @@
 """The CRF along a track: spread, rounded or dead in each frame. Nothing follows death but death."""
 
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 from scipy.special import expit
 
 from cellvigil.analysis.crf.chain import IMPOSSIBLE, forward_backward
 from cellvigil.analysis.detection.cells import Cells
 from cellvigil.analysis.detection.heads import Trait
-from cellvigil.arrays import Bools, Floats, Ints
+from cellvigil.arrays import Bools, Floats, Ints, kernel
 from cellvigil.model import StateCrf
 
 SPREAD, ROUNDED, DEAD = range(3)
 UNSEEN = -1  # the state before a track's first frame
-FEATURES = 3
-# On real cells that it has not seen, the network's logit for death runs high by about this much (measured on the
-# model-labelled cells of the recipe's third stage, before that stage).
-REAL_DEAD_LOGIT = 1.0
-_REFERENCE_S = 600.0
+FEATURES, ONSET_FEATURES = 3, 8
+DEAD_LOGIT = 1.0  # without a track to go by, a cell is taken for dead above this
+_REFERENCE_S, _MEMORY_S = 600.0, 1200.0
 _CHANGES = 1 - np.eye(3)
+
+
+@dataclass(frozen=True)
+class Chains:
+    """N tracks of up to T steps."""
+
+    features: Floats  # (N, T, FEATURES) and any signs; zero where a cell was not seen
+    lengths: Ints
+    allowed: Bools  # (N, T, 3) the states that each step may have
+    before: Ints  # each track's state before its first step
+    past: Floats  # (N, FEATURES) what `remember` has of it by then
+    interval_s: float
+
+    @cached_property
+    def onsets(self) -> Floats:
+        """(N, T, ONSET_FEATURES). A network errs alike in frame after frame, so a change says more than a level.
+
+        g_t describes a death that begins at step t: the mean logits before it, those at it, and the mean deadness from
+        it on. A track that is dead from its start has features of its own. As death is
+        final, g at the onset equals the sum over the dead steps of g_t − g_t+1, which is what this holds.
+        """
+        return _onsets(self.features, self.lengths, self.before == UNSEEN, self.past, _fading(self.interval_s))
 
 
 def state_features(cells: Cells) -> Floats:
@@ -28,32 +52,36 @@ def state_features(cells: Cells) -> Floats:
 
 def states_at_a_glance(cells: Cells, by_looks: bool) -> Floats:
     """P(state) (n, 3) from one frame, for provisional results. Unless `by_looks`, no cell is dead."""
-    dead, rounded = expit(cells.deadness - REAL_DEAD_LOGIT) * by_looks, expit(cells.traits[:, Trait.ROUNDED])
+    dead, rounded = expit(cells.deadness - DEAD_LOGIT) * by_looks, expit(cells.traits[:, Trait.ROUNDED])
     return np.column_stack([(1 - dead) * (1 - rounded), (1 - dead) * rounded, dead])
 
 
-def state_probabilities(
-    crf: StateCrf, features: Floats, lengths: Ints, allowed: Bools, before: Ints, interval_s: float
-) -> Floats:
-    """P(state) (N, T, 3) along N tracks, given each one's state `before` and the states `allowed` (N, T, 3).
-
-    `features` is (N, T, FEATURES), and zero where a cell was not seen.
-    """
-    unary, pairwise = _potentials(crf, features[..., :FEATURES], before, interval_s)
-    return forward_backward(np.where(allowed, unary, IMPOSSIBLE), pairwise, lengths, False)[1]
+def state_probabilities(crf: StateCrf, chains: Chains) -> Floats:
+    """P(state) (N, T, 3)"""
+    unary, pairwise = _potentials(crf, chains)
+    return forward_backward(np.where(chains.allowed, unary, IMPOSSIBLE), pairwise, chains.lengths, False)[1]
 
 
-def loss_and_gradient(
-    crf: StateCrf, features: Floats, lengths: Ints, allowed: Bools, interval_s: float
-) -> tuple[float, StateCrf]:
-    """−Σ log P(every state is an allowed one) and its gradient. Labels may thus be partial, such as "not dead"."""
-    unary, pairwise = _potentials(crf, features, np.full(len(features), UNSEEN), interval_s)
-    free = forward_backward(unary, pairwise, lengths, True)
-    labelled = forward_backward(np.where(allowed, unary, IMPOSSIBLE), pairwise, lengths, True)
+def loss_and_gradient(crf: StateCrf, chains: Chains) -> tuple[float, StateCrf]:
+    """−Σ log P(every state is an allowed one) and its gradient, for new tracks. Labels may be partial: "not dead"."""
+    unary, pairwise = _potentials(crf, chains)
+    free = forward_backward(unary, pairwise, chains.lengths, True)
+    labelled = forward_backward(np.where(chains.allowed, unary, IMPOSSIBLE), pairwise, chains.lengths, True)
     loss, marginals, pairs = (a - b for a, b in zip(free, labelled, strict=True))
-    emission = _independence(interval_s) * np.tensordot(marginals, features, ((0, 1), (0, 1)))
-    transition = np.multiply.outer(_pace(interval_s), pairs.sum(axis=(0, 1)) * _CHANGES)
-    return float(loss.sum()), StateCrf(emission, marginals[:, 0].sum(axis=0), transition)
+    emission = _independence(chains.interval_s) * np.tensordot(marginals, chains.features, ((0, 1), (0, 1)))
+    pace = _pace(chains.interval_s)
+    transition = np.multiply.outer(pace, pairs.sum(axis=(0, 1)) * _CHANGES)
+    onset = None if crf.onset is None else np.outer(pace, np.tensordot(marginals[:, :, DEAD], chains.onsets))
+    return float(loss.sum()), StateCrf(emission, marginals[:, 0].sum(axis=0), transition, onset)
+
+
+def remember(past: Floats, features: Floats, interval_s: float) -> Floats:
+    """The fading sum (n, FEATURES) of tracks' features, one frame later."""
+    return np.asarray(_fading(interval_s) * past + features[:, :FEATURES])
+
+
+def _fading(interval_s: float) -> float:
+    return math.exp(-max(interval_s, 60) / _MEMORY_S)
 
 
 def _independence(interval_s: float) -> float:
@@ -66,13 +94,32 @@ def _pace(interval_s: float) -> Floats:
     return np.array([1.0, np.log(np.clip(interval_s / _REFERENCE_S, 1, 12))])
 
 
-def _potentials(crf: StateCrf, features: Floats, before: Ints, interval_s: float) -> tuple[Floats, Floats]:
+def _potentials(crf: StateCrf, chains: Chains) -> tuple[Floats, Floats]:
     # Staying costs nothing, and below the reference the chance of a change is in proportion to the interval.
     # So the potentials of an hour add up to the same, however many frames it has.
-    transition = (
-        np.tensordot(_pace(interval_s), crf.transition, 1) + np.log(min(interval_s / _REFERENCE_S, 1))
-    ) * _CHANGES
+    pace, ratio = _pace(chains.interval_s), chains.interval_s / _REFERENCE_S
+    transition = (np.tensordot(pace, crf.transition, 1) + np.log(min(ratio, 1))) * _CHANGES
     transition[DEAD, :DEAD] = IMPOSSIBLE
-    unary = _independence(interval_s) * (features @ crf.emission.T)
-    unary[:, 0] += np.vstack([transition, crf.initial])[before]  # UNSEEN picks the last row
-    return unary, np.tile(transition, (features.shape[1] - 1, 1, 1))
+    unary = _independence(chains.interval_s) * (chains.features[..., :FEATURES] @ crf.emission.T)
+    unary[:, 0] += np.vstack([transition, crf.initial])[chains.before]  # UNSEEN picks the last row
+    if crf.onset is not None:
+        unary[:, :, DEAD] += chains.onsets @ (pace @ crf.onset)
+    return unary, np.tile(transition, (unary.shape[1] - 1, 1, 1))
+
+
+@kernel
+def _onsets(features: Floats, lengths: Ints, is_new: Bools, past: Floats, fading: float) -> Floats:
+    onsets = np.zeros((len(features), features.shape[1] + 1, ONSET_FEATURES))
+    for n in range(len(features)):
+        before, after, own = past[n].copy(), np.zeros(FEATURES), onsets[n]
+        for t in range(lengths[n]):
+            own[t, 0], own[t, 1] = before[1] / max(before[0], 0.01), before[2] / max(before[0], 0.01)
+            for k in range(FEATURES):
+                before[k] = fading * before[k] + features[n, t, k]
+        for t in range(lengths[n] - 1, -1, -1):
+            for k in range(FEATURES):
+                after[k] = fading * after[k] + features[n, t, k]
+            first = 5 if t == 0 and is_new[n] else 2
+            own[t, first], own[t, first + 1] = features[n, t, 1], features[n, t, 2]
+            own[t, first + 2] = after[2] / max(after[0], 0.01)
+    return onsets[:, :-1] - onsets[:, 1:]

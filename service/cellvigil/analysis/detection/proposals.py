@@ -13,6 +13,7 @@ from cellvigil.analysis.detection.heads import FAINT, Trait
 from cellvigil.analysis.detection.regions import measure_regions
 from cellvigil.arrays import Bools, Floats, Image, Ints, kernel
 from cellvigil.model import Weights
+from cellvigil.profiles import PROFILES
 
 NEVER = -4.0  # the logit of a trait that nothing is known of
 
@@ -77,7 +78,7 @@ def traits_of(looks: Floats, weights: Weights) -> Floats:
     traits = np.full((len(looks), len(Trait)), NEVER, np.float32)
     if learned := weights.knows("traits"):
         traits[:, Trait.MOTHER :] = learned(looks)
-    traits[:, Trait.ROUNDED] = -NEVER if weights.profile == "suspension" else traits[:, Trait.MOTHER]
+    traits[:, Trait.ROUNDED] = -NEVER if PROFILES[weights.profile].is_always_round else traits[:, Trait.MOTHER]
     return traits
 
 

@@ -19,9 +19,9 @@ from cellvigil.analysis.observation import Observation, Sight
 from cellvigil.analysis.tracking.packing import NOBODY
 from cellvigil.arrays import Bools, Floats, Ints, kernel
 from cellvigil.model import Filter, Weights
+from cellvigil.profiles import PROFILES
 
-_REACH_PX, _REACH_RADII = 18.0, 2.5  # from a mother to her daughter: the larger of the two
-_FURTHEST_PX = 36.0
+_REACH_RADII, _FURTHEST_PX = 2.5, 36.0  # from a mother to her daughter
 _LOOKS_JUST_BORN = -1.5  # logit
 _BRIGHT = 0.3
 _GEOMETRY = 11
@@ -63,8 +63,7 @@ def select(families: Ints, features: Floats, patch_filter: Filter) -> Births:
 def screen(before: Observation, now: Observation, weights: Weights | None = None) -> Ints:
     """(n, 3) mother, daughter, daughter. The second daughter is the one that made the family suspect."""
     mother, cell, distance = pairs_within(before.cells.centres, now.cells.centres, _FURTHEST_PX)
-    # Chromosomes are small for how far they part.
-    reach = _FURTHEST_PX * 0.75 if weights and weights.profile == "fluorescence" else _REACH_PX
+    reach = PROFILES[weights.profile if weights else "adherent"].daughter_reach_px
     near = distance < np.maximum(reach, _REACH_RADII * before.cells.radii[mother])
     if weights and weights.births.kind == "edcrf" and before.cells.looks is not None:  # bright patches only (3.1.1)
         near &= before.cells.looks[mother, BRIGHTNESS] > _BRIGHT

@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 from scipy.special import expit
 
-from cellvigil.analysis.crf.states import DEAD, FEATURES, REAL_DEAD_LOGIT, UNSEEN, state_features
+from cellvigil.analysis.crf.states import DEAD, DEAD_LOGIT, FEATURES, UNSEEN, Chains, remember, state_features
 from cellvigil.analysis.events.stain import Onset
 from cellvigil.analysis.observation import Observation, View, follow_ahead, take
 from cellvigil.analysis.tracking.lineage import NO_TRACK, Advance, Lineage, rows_of
 from cellvigil.analysis.tracking.packing import NOBODY
-from cellvigil.arrays import Bools, Floats, Ints
+from cellvigil.arrays import Floats, Ints
 
-Judge = Callable[[Floats, Ints, Bools, Ints, float], Floats]  # `state_probabilities`, or another with its arguments
+Judge = Callable[[Chains], Floats]  # `state_probabilities`, or another like it
 _BEYOND_DOUBT = 0.99  # a death this likely is reported as soon as its track is final, without the full death lag
-_SURELY_ALIVE = 0.1  # P(dead)
+_SURELY_ALIVE = 0.3  # P(dead)
 _STAIN_LOOKS_BACK, _STAIN_MARGIN_PX = 3, 1.0
 
 
@@ -53,6 +53,8 @@ class Fates(Struct):
     pending: list[Rows] = []
     last_state: dict[int, int] = {}  # of each open track, in its last settled frame
     dead_from: dict[int, int] = {}  # track -> frame
+    past_tracks: Ints = field(default_factory=lambda: np.empty(0, int))  # of the last settled frame
+    past: Floats = field(default_factory=lambda: np.empty((0, FEATURES)))  # what `remember` has of them
 
     def add(self, seen: Observation, lineage: Lineage, advance: Advance) -> None:
         """Take in the frame that `lineage` has just advanced into."""
@@ -133,11 +135,15 @@ class Fates(Struct):
             is_dead = np.isin(rows.tracks, [track for track, first in self.dead_from.items() if first <= frame])
             settled.append(Settled(rows, np.where(is_dead, DEAD, own[:, :DEAD].argmax(axis=1)), own))
             self.last_state.update(zip(rows.tracks.tolist(), settled[-1].states.tolist(), strict=True))
+            self.past_tracks, self.past = rows.tracks, remember(self._past_of(rows.tracks), rows.features, interval_s)
             for track in rows.divided + rows.left + rows.lost:
                 self.last_state.pop(track, None)
                 self.dead_from.pop(track, None)
         del self.pending[:due]
         return deaths, settled
+
+    def _past_of(self, tracks: Ints) -> Floats:
+        return take(self.past, rows_of(self.past_tracks, tracks))
 
     def _infer(
         self,
@@ -169,7 +175,7 @@ class Fates(Struct):
         allowed[np.isin(ids, [track for rows in self.pending for track in rows.divided]), :, DEAD] = False
         before = np.array([self.last_state.get(track, UNSEEN) for track in ids.tolist()], int)
         shifted = features[chain, (np.arange(steps) + first) % steps]
-        probabilities = judge(shifted, lengths, allowed, before, interval_s)
+        probabilities = judge(Chains(shifted, lengths, allowed, before, self._past_of(ids), interval_s))
         return probabilities[chain, (np.arange(final) - first) % steps], present[:, :final]
 
 
@@ -179,4 +185,4 @@ def deadness_of(track: int, frames: Sequence[Rows]) -> float | None:
     logits = own[own[:, 0] > 0, FEATURES - 1]
     if not len(logits) or any(track in rows.divided for rows in frames):
         return None
-    return round(float(expit(logits[len(logits) // 2 :].mean() - REAL_DEAD_LOGIT)), 4)
+    return round(float(expit(logits[len(logits) // 2 :].mean() - DEAD_LOGIT)), 4)

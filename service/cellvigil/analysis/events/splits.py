@@ -6,29 +6,23 @@ A max-margin classifier has scored how dead each cell looks. Every split is trie
 import numpy as np
 from scipy.special import expit
 
-from cellvigil.analysis.crf.states import DEAD, FEATURES, ROUNDED, SPREAD, UNSEEN
+from cellvigil.analysis.crf.states import DEAD, FEATURES, ROUNDED, SPREAD, UNSEEN, Chains
 from cellvigil.analysis.detection.blobs import BRIGHT_AREA, DARK_AREA
-from cellvigil.arrays import Bools, Floats, Ints
+from cellvigil.arrays import Bools, Floats
 
 _LEAST_DEAD_S, _SURELY_DEAD_S = 1200.0, 5400.0
 _CHANGE, _MOST_STEPS, _STEP_S = 0.12, 5, 300.0  # Algorithm 1's th, K and time between frames
 
 
-def split_probabilities(
-    needs_change: bool,
-    features: Floats,
-    lengths: Ints,
-    allowed: Bools,
-    before: Ints,
-    interval_s: float,
-) -> Floats:
+def split_probabilities(needs_change: bool, chains: Chains) -> Floats:
     """As `state_probabilities`. If it `needs_change`, a death can only begin where Algorithm 1 has a candidate."""
+    features, before, interval_s = chains.features, chains.before, chains.interval_s
     (tracks, steps, _), step = features.shape, np.arange(features.shape[1])
-    seen, signs = (features[:, :, 0] > 0) & (step < lengths[:, None]), features[:, :, FEATURES:]
+    seen, signs = (features[:, :, 0] > 0) & (step < chains.lengths[:, None]), features[:, :, FEATURES:]
     margins = np.clip(signs[:, :, 0], -1.5, 1.5) * seen
     # From each step on: the sum of the margins, and the number of frames. The best split has the largest sum.
     gains, frames = (np.cumsum(values[:, ::-1], axis=1)[:, ::-1] for values in (margins, seen))
-    is_possible = seen & allowed[:, :, DEAD] & (frames >= max(2, _LEAST_DEAD_S / max(interval_s, 60)))
+    is_possible = seen & chains.allowed[:, :, DEAD] & (frames >= max(2, _LEAST_DEAD_S / max(interval_s, 60)))
     is_first = (step == 0) & (before == UNSEEN)[:, None]
     was_alive = (before != UNSEEN)[:, None] | ((frames[:, :1] - frames >= 2) & (gains[:, :1] - gains < -1))
     is_possible &= is_first | (was_alive & (_changes(signs, seen, interval_s) if needs_change else True))
