@@ -30,7 +30,7 @@ from cellvigil.learning.network import Mixture, UNet, export, train
 from cellvigil.simulation.culture import HOUR
 from cellvigil.simulation.scenes import random_scene, wild_scene, with_every_fate
 
-# Until the last stage, frames 195-255 of psc are kept back for the test and 256-270 for choosing thresholds.
+# Frames 195-270 of psc are kept back from all but the shipped model's last stage: 200-250 are the test.
 # The right quarter of each HeLa image is kept back throughout.
 PSC_TRAINING, PSC_ALL = (range(195), range(271, 300)), (range(300),)
 PSC_DIVIDING, PSC_KEPT_BACK = (range(100, 195), range(271, 300)), (range(195, 271),)

@@ -14,6 +14,7 @@ _PRIOR_DEATHS, _PRIOR_CELL_HOURS = 6.0, 750.0  # a culture is taken to be health
 _LOWEST_RATE = 0.0025
 _LEAST_RISE, _LEAST_FACTOR = 0.02, 2.0  # the smallest surge that is looked for exceeds both
 _STEEP_RISE, _STEEP_FACTOR = 0.06, 4.0  # a test for the smallest makes little of a steep one, so this has its own
+_STEEP_DEATHS = 12  # with fewer, the luckiest field would fire before a plate-wide surge can be known as such
 _COLLAPSE_RATE = 1.0  # a third test looks for this: everything dying at once would pass for one large cluster
 _PRIOR_EXCESS, _PRIOR_WEIGHT, _MOST_EXCESS = 1.0, 30.0, 3.0  # clusters of mean 1.5, until many deaths say otherwise
 _CONTROL_MEMORY_H = 3.0
@@ -91,7 +92,8 @@ class Surge(Struct):
         self.expected += expected
         if self.since_s is None:
             self.since_s = onset_s
-        self.firing |= self.rise.firing or self.steep.firing or self.collapse.firing
+        self.firing |= self.rise.firing or self.collapse.firing
+        self.firing |= self.steep.firing and self.suspect.deaths >= _STEEP_DEATHS
         if self.rise.evidence or self.steep.evidence or self.collapse.evidence:
             return None
         harmless = Counts() if self.firing else self.suspect

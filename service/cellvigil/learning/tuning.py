@@ -19,7 +19,7 @@ from cellvigil.model import Model
 from cellvigil.simulation.culture import HOUR
 from cellvigil.simulation.scenes import random_scene
 
-STEPS, _RATE, _REHEARSALS = 600, 6e-4, 24
+STEPS, _RATE, _REHEARSALS = 600, 1.5e-3, 24
 
 
 class Tuner:
