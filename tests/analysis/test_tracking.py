@@ -5,11 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cellvigil.analysis.detection.heads import Trait
 from cellvigil.analysis.observation import Observation, View
 from cellvigil.analysis.timing import Timing
 from cellvigil.analysis.tracking.lineage import Lineage
+from cellvigil.analysis.tracking.linking import link
+from cellvigil.analysis.tracking.migration import Heads
 from cellvigil.analysis.tracking.packing import LARGEST_COMPONENT, NOBODY, best_packing
 from cellvigil.frames import Stamp
+from cellvigil.model import load_model, shipped_model
 from helpers import cells_at
 
 A, B, NEAR_A = (100, 100), (150, 100), (108, 100)
@@ -96,3 +100,15 @@ def test_an_oversize_component_is_still_packed():
     chosen = best_packing(ring, np.ones(count))
     assert is_packing(ring[chosen])
     assert chosen.sum() == count // 2
+
+
+def test_the_learned_gains_keep_a_corpse_and_its_living_neighbour_apart():
+    """The cell that crawled away would be the nearer match for the corpse, and the corpse for it."""
+    before, now = cells_at([(100, 100), (108, 100)]), cells_at([(105, 100), (103, 104)])
+    for cells in (before, now):
+        cells.traits[:, [Trait.ROUNDED, Trait.DEAD]] = [[4], [-5]]
+    heads = Heads(before.centres, before.areas, before.deadness, np.zeros(2, int))
+    learned = load_model(shipped_model("adherent")).weights.knows("migration")
+    assert learned
+    links = link(heads, now, np.array([[0, 0], [200, 200]]), 1800, np.empty((0, 3), int), np.empty(0), learned)
+    assert links.cell.tolist() == [0, 1]
