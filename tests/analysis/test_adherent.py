@@ -263,5 +263,28 @@ def test_deaths_are_found_at_short_and_long_intervals(analysis, minutes):
 def test_little_of_the_dirt_in_an_empty_field_passes_for_cells(analysis):
     scene = Scene(Culture(CellLine(), (500, 500), 0, 9), Material(), Optics(debris_per_mm2=400), 9)  # about 100 pieces
     messages = analyse(analysis, [scene.snap()[0] for _ in range(9)])
-    assert len(final_tracks(messages)[-1].track) <= 15  # docs/accuracy.md: about a tenth
+    assert len(final_tracks(messages)[-1].track) <= 15
     assert not of(Mitosis | Death, messages)
+
+
+@pytest.mark.parametrize(
+    ("line", "material"),
+    [
+        (CellLine(round_radius=13, spread_radius=32, spikes=0.6), Material(vesicles=0.6, clouds=0.3, adhesions=0.5)),
+        (CellLine(fibres=3, bending=0.1), Material(spread_phase=1)),
+        (CellLine(spread_radius=24, elongation=1.4), Material(spread_phase=1, lamella=0.6, ruffles=1)),
+    ],
+    ids=["large", "branched", "veiled"],
+)
+def test_a_cell_of_many_parts_is_counted_once_among_debris(analysis, line, material):
+    optics = Optics(clumps_per_mm2=60, flakes_per_mm2=500, floaters_per_mm2=20, mottle=0.01)
+    scene = Scene(Culture(line, (520, 520), 30, 4), material, optics, 4)
+    messages = analyse(analysis, [scene.snap()[0] for _ in range(4)])
+    assert len(final_tracks(messages)[-1].track) == pytest.approx(30, rel=0.15)
+
+
+def test_cells_that_the_model_does_not_know_are_called_unfamiliar(analysis, messages):
+    assert not any(report.is_unfamiliar for report in of(FrameReport, messages))
+    blotches = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(300, 300)), (0, 0), 1)
+    (report,) = of(FrameReport, analyse(analysis, [(1000 + 60 * blotches / blotches.std()).astype(np.uint16)]))
+    assert report.is_unfamiliar

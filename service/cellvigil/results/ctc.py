@@ -47,6 +47,9 @@ def _segments(history: History) -> tuple[Ints, Ints, Ints]:
 
 
 def _paint(shape: tuple[int, ...], labels: Ints, cells: Floats, outlines: Floats) -> Image:
+    # fillPoly also paints the pixels that an edge passes through, so the edges are drawn in by half a pixel.
+    rays = outlines - np.column_stack([cells["x"], cells["y"]])[:, None]
+    outlines = outlines - 0.5 * rays / np.maximum(np.linalg.norm(rays, axis=2, keepdims=True), 0.5)
     mask, corners = np.zeros(shape, np.int32), np.rint(outlines * 2**_FRACTION_BITS).astype(np.int32)
     for row in np.argsort(-cells["area"], kind="stable").tolist():
         cv2.fillPoly(mask, [corners[row]], [int(labels[row])], shift=_FRACTION_BITS)

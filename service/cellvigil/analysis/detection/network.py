@@ -38,7 +38,8 @@ class Detector:
         (height, width), zoom = images[0].shape, self._zoom
         heat, foreground, motion, traits = self.maps(images)[:4]
         heat = np.ascontiguousarray(heat[0, : round(height * zoom), : round(width * zoom)])
-        peaks = find_peaks(heat, float(logit(FAINT)))
+        # In a strip that is narrower than a cell, the network takes noise for cells.
+        peaks = find_peaks(heat, float(logit(FAINT)) if min(heat.shape) >= 2 * SIZE_UNIT else np.inf)
         radii = SIZE_UNIT * np.exp(_sample(motion[2:], peaks[:, :2], FINE_STRIDE)[:, 0]) if len(motion) > 2 else None
         peaks = peaks[_one_for_each_cell(heat, peaks, radii)]
         centres = ((peaks[:, :2] + 0.5) / zoom - 0.5).clip(0, [width - 1, height - 1])

@@ -21,7 +21,7 @@ def find_peaks(logits: Floats, floor: float) -> Floats:
     for y in range(height):
         for x in range(width):
             top = logits[y, x]
-            if top < floor:
+            if top < floor or top < max(logits[y, max(x - 1, 0)], logits[y, min(x + 1, width - 1)]):
                 continue
             highest, weight, sum_x, sum_y = True, 0.0, 0.0, 0.0
             for v in range(max(y - 2, 0), min(y + 3, height)):
