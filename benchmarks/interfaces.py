@@ -5,7 +5,7 @@
 A usual run has 96 fields, 432 frames and 500 cells in 1392 x 1040 px. Each large input has ten times one of these, and
 little of the rest, so that a cost which grows faster than its input stands out. The commands that analyse get simulated
 images in Studio's stacks. The others get a run whose messages are made up, and committed as a daemon commits them.
-A command's time includes its start. All parts take about five minutes on an idle machine.
+A command's time includes its start. All parts take about six minutes on an idle machine.
 """
 
 import argparse

@@ -15,6 +15,7 @@ from tempfile import TemporaryDirectory
 import cv2
 import numpy as np
 from speed import CELLVIGIL, simulate
+from threadpoolctl import threadpool_limits
 
 import cellvigil
 from cellvigil.analysis.profiles import prepare
@@ -54,6 +55,7 @@ def throughput(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
+    threadpool_limits(1)  # as in a worker; idle threads would spin, and count as CPU time
     cv2.setNumThreads(1)
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     began = time.perf_counter()

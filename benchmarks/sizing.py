@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 from distributed import LocalCluster
 from msgspec import structs
+from threadpoolctl import threadpool_limits
 
 from cellvigil.alerts.tally import Tally
 from cellvigil.alerts.watch import Policy, replay
@@ -117,4 +118,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    threadpool_limits(1)  # as in a worker
     main()

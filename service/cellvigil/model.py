@@ -65,7 +65,7 @@ class Weights(Struct, frozen=True):
     states: StateCrf
     profile: ProfileName = "adherent"
     zoom: float = 1.0  # of the images, before the network sees them
-    learned: dict[str, Perceptron] | None = None  # of the other profiles: cells, traits, dead, links, area
+    learned: dict[str, Perceptron] | None = None  # migration; in the other profiles cells, traits, dead, links, area
 
     def knows(self, name: str) -> Perceptron | None:
         return (self.learned or {}).get(name)

@@ -37,8 +37,8 @@ class Chains:
         """(N, T, ONSET_FEATURES). A network errs alike in frame after frame, so a change says more than a level.
 
         g_t describes a death that begins at step t: the mean logits before it, those at it, and the mean deadness from
-        it on. A track that is dead from its start has features of its own. As death is
-        final, g at the onset equals the sum over the dead steps of g_t − g_t+1, which is what this holds.
+        it on. A track that is dead from its start has features of its own. As death is final, g at the onset equals the
+        sum over the dead steps of g_t − g_t+1, which is what this holds.
         """
         return _onsets(self.features, self.lengths, self.before == UNSEEN, self.past, _fading(self.interval_s))
 
